@@ -2,6 +2,7 @@ package proto
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 )
 
@@ -22,8 +23,24 @@ func ParseID(text []byte) (id ID, ok bool) {
 	if len(text) != hex.EncodedLen(len(id)) {
 		return id, false
 	}
-	_, err := hex.Decode(id[:], text)
-	return id, err == nil
+	valid := uint64(highBits)
+	for i := range len(id) / 4 {
+		w := binary.LittleEndian.Uint64(text[8*i:])
+		// Adding 0x80-c to an ASCII byte sets its high bit if it is at least c.
+		lower := w | 0x20*eachByte
+		digits := (w + (0x80-'0')*eachByte) &^ (w + (0x7f-'9')*eachByte)
+		letters := (lower + (0x80-'a')*eachByte) &^ (lower + (0x7f-'f')*eachByte)
+		valid &= (digits | letters) &^ w
+
+		v := w&(0x0f*eachByte) + (w>>6&eachByte)*9
+		v = (v<<4 | v>>8) & 0x00ff00ff00ff00ff
+		v = (v | v>>8) & 0x0000ffff0000ffff
+		binary.LittleEndian.PutUint32(id[4*i:], uint32(v|v>>16))
+	}
+	if valid != highBits {
+		return ID{}, false
+	}
+	return id, true
 }
 
 // String spells the id in lower-case hex.

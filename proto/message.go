@@ -79,3 +79,12 @@ type Message struct {
 	Challenge []byte
 	Voucher   Voucher
 }
+
+// Notifiable tells whether waiting mail of this content type should wake its recipient's phone.
+func Notifiable(contentType []byte) bool {
+	switch string(contentType) {
+	case "", "text", "image", "voice", "file", "group_message", "emergency_chat":
+		return true
+	}
+	return false
+}
