@@ -1,0 +1,151 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"wiltkey-relay/bench/floor"
+	"wiltkey-relay/bench/load"
+	"wiltkey-relay/bench/proc"
+	"wiltkey-relay/bench/report"
+)
+
+// The families of peers, as -peers and workloads name them.
+const (
+	relayFamily     = report.Subject
+	natsFamily      = "nats"
+	jetStreamFamily = "jetstream"
+	floorFamily     = "floor"
+)
+
+// peer is a server that workloads can run on.
+type peer struct {
+	name, family string
+	dialect      load.Dialect
+	// warmUp is how long traffic runs before it is measured.
+	warmUp time.Duration
+	// prepare, if set, fetches the program before any run.
+	prepare func(*lab, context.Context) error
+	// start sets the trial's endpoint, and adds the processes to be measured.
+	start func(*trial) error
+}
+
+// natsWarmUp outlasts the one-off ping that NATS sends each socket 2 to 2.4 s after its login.
+const natsWarmUp = 2500 * time.Millisecond
+
+var peers = []peer{
+	{relayFamily, relayFamily, load.WiltKey{}, time.Second, (*lab).buildRelay, startRelay},
+	{natsFamily, natsFamily, load.NATS{}, natsWarmUp, (*lab).installNATS, startNATS("")},
+	{jetStreamFamily, jetStreamFamily, load.NATS{JetStream: true}, natsWarmUp, (*lab).installNATS,
+		startNATS(`jetstream { store_dir: "jetstream", sync_interval: always, max_buffered_msgs: 10000000, max_buffered_size: 4GB }`)},
+	{floorFamily, floorFamily, load.Floor{}, time.Second, nil, startFloor(0)},
+	{"floor, gathering", floorFamily, load.Floor{}, time.Second, nil, startFloor(500 * time.Microsecond)},
+}
+
+// launch starts the program that spec describes for a free address, and makes it the endpoint.
+func (t *trial) launch(cores int, spec func(addr netip.AddrPort) proc.Spec) error {
+	addr, err := proc.FreeAddr()
+	if err != nil {
+		return err
+	}
+	s := spec(addr)
+	s.Dir, s.Cores = t.folder, t.allCores[:cores]
+	process, err := proc.Start(s)
+	if err != nil {
+		return err
+	}
+	t.processes = append(t.processes, process)
+	t.endpoint = load.Endpoint{Addr: addr, Host: addr.String(), Path: "/ws"}
+	return process.AwaitPort(t.ctx, addr)
+}
+
+func startRelay(t *trial) (err error) {
+	if t.target != "" {
+		if t.pid != 0 {
+			t.processes = append(t.processes, proc.Attach(t.pid))
+		}
+		t.endpoint, err = parseTarget(t.target)
+		return err
+	}
+	admin, err := proc.FreeAddr()
+	if err != nil {
+		return err
+	}
+	return t.launch(t.cores, func(addr netip.AddrPort) proc.Spec {
+		return proc.Spec{Path: t.relayPath, Env: slices.Concat([]string{
+			"WK_BIND=" + addr.Addr().String(),
+			fmt.Sprint("PORT=", addr.Port()),
+			"WK_ADMIN_ADDR=" + admin.String(),
+			"WK_DATA_DIR=" + filepath.Join(t.folder, "data"),
+			"WK_ISSUANCE_DIFFICULTY=1",
+		}, t.workload.relayEnv, t.env)}
+	})
+}
+
+func parseTarget(target string) (load.Endpoint, error) {
+	u, err := url.Parse(target)
+	if err != nil || u.Scheme != "ws" && u.Scheme != "http" || u.Hostname() == "" {
+		return load.Endpoint{}, fmt.Errorf("-target %q: want ws://HOST:PORT; the load speaks no TLS", target)
+	}
+	port := u.Port()
+	if port == "" {
+		port = "80"
+	}
+	resolved, err := net.ResolveTCPAddr("tcp4", net.JoinHostPort(u.Hostname(), port))
+	if err != nil {
+		return load.Endpoint{}, fmt.Errorf("-target: %w", err)
+	}
+	path := strings.TrimSuffix(strings.TrimSuffix(u.EscapedPath(), "/"), "/ws") + "/ws"
+	addr := resolved.AddrPort()
+	return load.Endpoint{Addr: netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port()), Host: u.Host, Path: path}, nil
+}
+
+func startNATS(extra string) func(*trial) error {
+	return func(t *trial) error {
+		config := "listen: \"127.0.0.1:-1\"\nwebsocket { listen: $WEBSOCKET, no_tls: true, compression: false }\n" + extra
+		if err := os.WriteFile(filepath.Join(t.folder, "nats.conf"), []byte(config), 0o600); err != nil {
+			return err
+		}
+		return t.launch(1, func(addr netip.AddrPort) proc.Spec {
+			return proc.Spec{Path: t.natsPath, Args: []string{"-c", "nats.conf"}, Env: []string{fmt.Sprintf(`WEBSOCKET="%s"`, addr)}}
+		})
+	}
+}
+
+func startFloor(gather time.Duration) func(*trial) error {
+	return func(t *trial) error {
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		return t.launch(1, func(addr netip.AddrPort) proc.Spec {
+			return proc.Spec{Path: self, Args: []string{"floor", "-listen", addr.String(), "-gather", gather.String()}}
+		})
+	}
+}
+
+func serveFloor(args []string) error {
+	flags := flag.NewFlagSet("floor", flag.ContinueOnError)
+	var addr netip.AddrPort
+	flags.TextVar(&addr, "listen", addr, "the IPv4 `address` and port")
+	gather := flags.Duration("gather", 0, "how long events gather between rounds")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	if !addr.Addr().Is4() {
+		return errors.New("floor is the copier that the bench starts, and needs -listen; to measure it, use -peers floor")
+	}
+	return floor.Serve(addr, *gather)
+}
