@@ -110,7 +110,8 @@ func TestOptions(t *testing.T) {
 	}
 	for args, want := range map[string]string{
 		"chatt": "unknown workload", "-peers redis": "unknown peer", "-size 10": "-size", "-group 300": "-group",
-		"-scale NaN": "-scale", "-seconds 0": "-seconds", "-pid 1": "-target", "-target ws://localhost -env A=1": "already running",
+		"-scale NaN": "-scale", "-seconds 0": "-seconds", "-pid 1": "-target", "-target wss://127.0.0.1": "no TLS",
+		"-target ws://127.0.0.1 -env A=1": "already running",
 	} {
 		if _, err := parseOptions(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

@@ -19,7 +19,7 @@ type workload struct {
 	name     string
 	shape    func(*options) string
 	headline string   // the figure that peers are compared by
-	families []string // the peers that can run it
+	peers    []string // those that run it
 	// yardstick, if set, names the workload whose headline figure stands in for NATS here.
 	yardstick string
 	relayEnv  []string
@@ -86,9 +86,9 @@ func plan(o *options) (*report.Report, []entry) {
 		table := &report.Workload{Name: w.name, Shape: w.shape(o), Headline: w.headline}
 		before := len(entries)
 		for _, p := range o.peers {
-			if slices.Contains(w.families, p.family) {
+			if slices.Contains(w.peers, p.name) {
 				entries = append(entries, entry{table, p.name, w, p})
-			} else if p.family == natsFamily && w.yardstick != "" {
+			} else if p.name == natsPeer && w.yardstick != "" {
 				at := slices.IndexFunc(workloads, func(other workload) bool { return other.name == w.yardstick })
 				entries = append(entries, entry{table, p.name + " in " + w.yardstick, workloads[at], p})
 			}

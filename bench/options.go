@@ -7,18 +7,23 @@ import (
 	"flag"
 	"fmt"
 	"math"
+	"net"
+	"net/netip"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"wiltkey-relay/bench/load"
 	"wiltkey-relay/bench/wire"
 	"wiltkey-relay/proto"
 )
 
 type options struct {
-	workloads []workload
-	peers     []peer
+	workloads      []workload
+	peers          []peer
+	targetEndpoint load.Endpoint
 
 	relay, target, dir, svg string
 	env                     []string
@@ -72,10 +77,13 @@ func parseOptions(args []string) (*options, error) {
 		}
 		names, args = append(names, flags.Arg(0)), flags.Args()[1:]
 	}
-	var workloadErr, peerErr error
+	var workloadErr, peerErr, targetErr error
+	if o.target != "" {
+		o.targetEndpoint, targetErr = parseTarget(o.target)
+	}
 	o.workloads, workloadErr = choose("workload", workloads, func(w workload) string { return w.name }, names)
 	o.peers, peerErr = choose("peer", peers, func(p peer) string { return p.family }, strings.Split(*peerList, ","))
-	return o, errors.Join(workloadErr, peerErr, o.check())
+	return o, errors.Join(workloadErr, peerErr, targetErr, o.check())
 }
 
 // choose returns the named ones among all, or all if there are no names.
@@ -112,6 +120,24 @@ func (o *options) check() error {
 		return errors.New("-relay, -env and -cores cannot change a -target, which is already running")
 	}
 	return nil
+}
+
+func parseTarget(target string) (load.Endpoint, error) {
+	u, err := url.Parse(target)
+	if err != nil || u.Scheme != "ws" && u.Scheme != "http" || u.Hostname() == "" {
+		return load.Endpoint{}, fmt.Errorf("-target %q: want ws://HOST:PORT; the load speaks no TLS", target)
+	}
+	port := u.Port()
+	if port == "" {
+		port = "80"
+	}
+	resolved, err := net.ResolveTCPAddr("tcp4", net.JoinHostPort(u.Hostname(), port))
+	if err != nil {
+		return load.Endpoint{}, fmt.Errorf("-target: %w", err)
+	}
+	path := strings.TrimSuffix(strings.TrimSuffix(u.EscapedPath(), "/"), "/ws") + "/ws"
+	addr := resolved.AddrPort()
+	return load.Endpoint{Addr: netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port()), Host: u.Host, Path: path}, nil
 }
 
 // scaled applies -scale to a number of users.

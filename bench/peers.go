@@ -7,13 +7,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net"
 	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"wiltkey-relay/bench/floor"
@@ -22,18 +19,19 @@ import (
 	"wiltkey-relay/bench/report"
 )
 
-// The families of peers, as -peers and workloads name them.
 const (
-	relayFamily     = report.Subject
-	natsFamily      = "nats"
-	jetStreamFamily = "jetstream"
-	floorFamily     = "floor"
+	relayPeer     = report.Subject
+	natsPeer      = "nats"
+	jetStreamPeer = "jetstream"
+	floorPeer     = "floor"
+	gatheringPeer = "floor, gathering"
 )
 
 // peer is a server that workloads can run on.
 type peer struct {
-	name, family string
-	dialect      load.Dialect
+	name    string
+	family  string // what -peers calls it
+	dialect load.Dialect
 	// warmUp is how long traffic runs before it is measured.
 	warmUp time.Duration
 	// prepare, if set, fetches the program before any run.
@@ -46,12 +44,12 @@ type peer struct {
 const natsWarmUp = 2500 * time.Millisecond
 
 var peers = []peer{
-	{relayFamily, relayFamily, load.WiltKey{}, time.Second, (*lab).buildRelay, startRelay},
-	{natsFamily, natsFamily, load.NATS{}, natsWarmUp, (*lab).installNATS, startNATS("")},
-	{jetStreamFamily, jetStreamFamily, load.NATS{JetStream: true}, natsWarmUp, (*lab).installNATS,
+	{relayPeer, relayPeer, load.WiltKey{}, time.Second, (*lab).buildRelay, startRelay},
+	{natsPeer, natsPeer, load.NATS{}, natsWarmUp, (*lab).installNATS, startNATS("")},
+	{jetStreamPeer, jetStreamPeer, load.NATS{JetStream: true}, natsWarmUp, (*lab).installNATS,
 		startNATS(`jetstream { store_dir: "jetstream", sync_interval: always, max_buffered_msgs: 10000000, max_buffered_size: 4GB }`)},
-	{floorFamily, floorFamily, load.Floor{}, time.Second, nil, startFloor(0)},
-	{"floor, gathering", floorFamily, load.Floor{}, time.Second, nil, startFloor(500 * time.Microsecond)},
+	{floorPeer, floorPeer, load.Floor{}, time.Second / 2, nil, startFloor(0)},
+	{gatheringPeer, floorPeer, load.Floor{}, time.Second / 2, nil, startFloor(500 * time.Microsecond)},
 }
 
 // launch starts the program that spec describes for a free address, and makes it the endpoint.
@@ -71,13 +69,13 @@ func (t *trial) launch(cores int, spec func(addr netip.AddrPort) proc.Spec) erro
 	return process.AwaitPort(t.ctx, addr)
 }
 
-func startRelay(t *trial) (err error) {
+func startRelay(t *trial) error {
 	if t.target != "" {
 		if t.pid != 0 {
 			t.processes = append(t.processes, proc.Attach(t.pid))
 		}
-		t.endpoint, err = parseTarget(t.target)
-		return err
+		t.endpoint = t.targetEndpoint
+		return nil
 	}
 	admin, err := proc.FreeAddr()
 	if err != nil {
@@ -92,24 +90,6 @@ func startRelay(t *trial) (err error) {
 			"WK_ISSUANCE_DIFFICULTY=1",
 		}, t.workload.relayEnv, t.env)}
 	})
-}
-
-func parseTarget(target string) (load.Endpoint, error) {
-	u, err := url.Parse(target)
-	if err != nil || u.Scheme != "ws" && u.Scheme != "http" || u.Hostname() == "" {
-		return load.Endpoint{}, fmt.Errorf("-target %q: want ws://HOST:PORT; the load speaks no TLS", target)
-	}
-	port := u.Port()
-	if port == "" {
-		port = "80"
-	}
-	resolved, err := net.ResolveTCPAddr("tcp4", net.JoinHostPort(u.Hostname(), port))
-	if err != nil {
-		return load.Endpoint{}, fmt.Errorf("-target: %w", err)
-	}
-	path := strings.TrimSuffix(strings.TrimSuffix(u.EscapedPath(), "/"), "/ws") + "/ws"
-	addr := resolved.AddrPort()
-	return load.Endpoint{Addr: netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port()), Host: u.Host, Path: path}, nil
 }
 
 func startNATS(extra string) func(*trial) error {

@@ -22,7 +22,7 @@ var idle = workload{
 	shape: func(o *options) string {
 		return fmt.Sprintf("%s sockets, each after one message and %s of quiet", comma(o.scaled(crowd)), settleTime)
 	},
-	families: []string{relayFamily, natsFamily, floorFamily},
+	peers: []string{relayPeer, natsPeer, floorPeer},
 	run: func(t *trial) {
 		e := t.engine
 		users := t.users(t.scaled(crowd))
@@ -46,7 +46,7 @@ var login = workload{
 	shape: func(o *options) string {
 		return fmt.Sprintf("%s returning devices a second connect, log in and leave", comma(o.scaled(loginRate)))
 	},
-	families: []string{relayFamily, natsFamily},
+	peers: []string{relayPeer, natsPeer},
 	run: func(t *trial) {
 		e := t.engine
 		devices := t.scaled(loginRate)
@@ -74,7 +74,7 @@ var storm = workload{
 	shape: func(o *options) string {
 		return fmt.Sprintf("%s returning devices log in at once, beside chat on %s", comma(o.scaled(crowd)), bystanders.shape(o))
 	},
-	families: []string{relayFamily, natsFamily},
+	peers: []string{relayPeer, natsPeer},
 	run: func(t *trial) {
 		e := t.engine
 		devices := t.users(t.scaled(crowd))

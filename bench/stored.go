@@ -28,8 +28,8 @@ var offline = workload{
 		}
 		return text
 	},
-	families: []string{relayFamily, jetStreamFamily},
-	run:      runOffline,
+	peers: []string{relayPeer, jetStreamPeer},
+	run:   runOffline,
 }
 
 func runOffline(t *trial) {
@@ -97,7 +97,7 @@ var files = workload{
 		return fmt.Sprintf("%d files of %.3g MB up at once, then down at once, beside chat on %s",
 			filesAtOnce, float64(o.fileSize())/megabyte, bystanders.shape(o))
 	},
-	families: []string{relayFamily},
+	peers:    []string{relayPeer},
 	relayEnv: []string{"WK_PLUS=everyone"},
 	run: func(t *trial) {
 		e := t.engine

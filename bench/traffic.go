@@ -32,7 +32,7 @@ var (
 func (tr traffic) workload(name string) workload {
 	return workload{
 		name: name, shape: tr.shape, headline: cpuPerMessage,
-		families: []string{relayFamily, natsFamily, floorFamily},
+		peers: []string{relayPeer, natsPeer, floorPeer, gatheringPeer},
 		run: func(t *trial) {
 			e := t.engine
 			tr.begin(t)

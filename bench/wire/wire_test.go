@@ -21,9 +21,11 @@ func TestHeadAndSharedTailMakeAValidFrame(t *testing.T) {
 		ws.Cipher(tail, Key, 0)
 		data := append(AppendHead([]byte{}, ws.OpText, prefix, len(tail)), tail...)
 
-		theirs, err := ws.ReadFrame(bytes.NewReader(data))
-		if err != nil || !theirs.Header.Fin || slices.Contains(theirs.Header.Mask[:], 0) || !bytes.Equal(ws.UnmaskFrame(theirs).Payload, want) {
-			t.Fatalf("gobwas read %+v, %v", theirs.Header, err)
+		rest := bytes.NewBuffer(slices.Clone(data))
+		header, err := ws.ReadHeader(rest)
+		ws.Cipher(rest.Bytes(), header.Mask, 0)
+		if err != nil || !header.Fin || header.Length != int64(size) || slices.Contains(header.Mask[:], 0) || !bytes.Equal(rest.Bytes(), want) {
+			t.Fatalf("gobwas read %+v, %v", header, err)
 		}
 		for cut := range min(len(data), 20) {
 			for _, part := range [][]byte{data[:cut], data[:len(data)-1-cut]} {
