@@ -68,7 +68,7 @@ type lexer struct {
 }
 
 func (l *lexer) reset(mendSurrogates bool) {
-	l.mendSurrogates, l.state, l.depth, l.cutLen, l.more, l.err = mendSurrogates, wantObject, 0, 0, false, nil
+	*l = lexer{mendSurrogates: mendSurrogates}
 }
 
 // done tells whether the object has been closed.
