@@ -41,7 +41,7 @@ type Letter struct {
 	// hash of its address.
 	Payer   proto.ID
 	Seq     Seq
-	Expires int64
+	Expires int64 // the first second in which it is expired
 	Kind    Kind
 	// Forced letters were accepted earlier, so no quota refuses them.
 	Forced bool
@@ -91,12 +91,22 @@ func (l *Letter) Weight() int {
 	return frameAndFields + 6*len(l.ContentType) + len(l.Envelope)
 }
 
+// Notifiable tells whether the letter is worth waking a phone for.
+func (l *Letter) Notifiable() bool {
+	switch string(l.ContentType) {
+	case "", "text", "image", "voice", "file", "group_message", "emergency_chat":
+		return l.Kind != Nuke
+	}
+	return false
+}
+
 // Mail is the queues of all recipients. It keeps no reference to the slices that it is given.
 type Mail interface {
 	// Commit stores letters, then applies removals, and returns once both are durable.
-	// refusals[i] is nil if letters[i] is stored, else a quota error or ErrUnavailable. Quotas
-	// are applied in the order given. Storing a letter that is already there changes nothing, so a
-	// commit may be repeated. err is not nil if some removal may not have been applied.
+	// refusals[i] is nil if letters[i] is stored, else a quota error, ErrUnavailable, or
+	// ErrNotFound for a claim on a body that is gone. Quotas are applied in the order given.
+	// Storing a letter that is already there changes nothing, so a commit may be repeated.
+	// err is not nil if some removal may not have been applied.
 	Commit(ctx context.Context, letters []Letter, removals []Removal) (refusals []error, err error)
 	// Fetch answers each query with a page, and deletes nothing.
 	Fetch(ctx context.Context, queries []Query) ([]Page, error)

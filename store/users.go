@@ -33,6 +33,7 @@ type Standings interface {
 	// Unblock lifts a block.
 	Unblock(ctx context.Context, id proto.ID) error
 	// UnblockIfDelivered lifts a block unless a Nuke letter is waiting, and tells whether it did.
+	// A user who has neither a block nor such a letter counts as unblocked.
 	UnblockIfDelivered(ctx context.Context, id proto.ID) (bool, error)
 }
 
