@@ -138,7 +138,8 @@ func (s *Service) Do(command ...string) (string, error) {
 }
 
 func dataConfig(o RedisOptions, more ...string) []string {
-	config := []string{"appendonly yes", `save ""`, "maxmemory-policy noeviction"}
+	// With everysec, even a killed process loses writes that it has confirmed.
+	config := []string{"appendonly yes", "appendfsync always", `save ""`, "maxmemory-policy noeviction"}
 	if o.Password != "" {
 		config = append(config, fmt.Sprintf("masterauth %q", o.Password))
 	}
