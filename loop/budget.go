@@ -13,6 +13,10 @@ type Budget struct {
 	used  atomic.Int64
 }
 
+// Allowance is the size up to which a socket's buffers count as its fixed cost, so that small
+// messages pass however much of the budget others hold.
+const Allowance = 4 << 10
+
 // NewBudget returns a budget of limit bytes.
 func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 
@@ -63,7 +67,9 @@ func (b *Budget) Borrow(n int) *Buffer {
 	if buf == nil {
 		buf = &Buffer{whole: make([]byte, capacity)}
 	}
-	b.Charge(capacity)
+	if capacity > Allowance {
+		b.Charge(capacity)
+	}
 	buf.Bytes = buf.whole[:0]
 	return buf
 }
@@ -86,7 +92,9 @@ func (b *Budget) Append(buf *Buffer, p []byte) *Buffer {
 func (b *Budget) Return(buf *Buffer) {
 	if buf != nil {
 		class, capacity := SizeClass(len(buf.whole))
-		b.Charge(-capacity)
+		if capacity > Allowance {
+			b.Charge(-capacity)
+		}
 		bufferPools[class].Put(buf)
 	}
 }

@@ -38,6 +38,7 @@ type Conn struct {
 	kept    *Buffer       // input that the handler paused in front of
 	unsent  *Buffer       // output that the kernel had no room for
 	moved   time.Duration // when the peer last showed life
+	drained time.Duration // when unsent last shrank, or began
 	timer   timer
 	fd      int32
 	poked   atomic.Bool
@@ -62,6 +63,12 @@ func (c *Conn) Wall() time.Time { return c.loop.wall }
 
 // Moved is when the peer last sent a byte, or made room for output that was waiting.
 func (c *Conn) Moved() time.Duration { return c.moved }
+
+// Touch counts as movement.
+func (c *Conn) Touch() { c.moved = c.loop.now }
+
+// Drained is when the peer last made room for the output that is unsent.
+func (c *Conn) Drained() time.Duration { return c.drained }
 
 // Budget is the server's memory budget.
 func (c *Conn) Budget() *Budget { return c.loop.server.opts.Budget }
@@ -175,7 +182,7 @@ func (c *Conn) read() {
 func (c *Conn) readFromKernel() {
 	input := c.loop.input
 	if c.Budget().Spent() {
-		input = input[:frugalReadSize]
+		input = input[:Allowance] // a socket that pauses keeps what it read
 	}
 	n, err := read(int(c.fd), input)
 	switch {
@@ -218,6 +225,9 @@ func (c *Conn) flush() {
 		output = output[c.write(output):]
 	}
 	if len(output) > 0 && !c.closed {
+		if c.unsent == nil {
+			c.drained = c.loop.now
+		}
 		c.unsent = c.Budget().Append(c.unsent, output)
 	}
 	if finishing && c.unsent == nil {
@@ -230,7 +240,7 @@ func (c *Conn) drain() {
 	if n == 0 {
 		return
 	}
-	c.moved = c.loop.now
+	c.moved, c.drained = c.loop.now, c.loop.now
 	if c.unsent.Bytes = c.unsent.Bytes[n:]; len(c.unsent.Bytes) == 0 {
 		c.Budget().Return(c.unsent)
 		c.unsent = nil

@@ -13,8 +13,6 @@ import (
 const (
 	// readSize is the most that one socket may read in a round.
 	readSize = 128 << 10
-	// frugalReadSize applies while the budget is spent, since a paused socket keeps what it read.
-	frugalReadSize = 4 << 10
 	// maxKeptOutput is the largest output buffer that a loop keeps between writes.
 	maxKeptOutput = 1 << 20
 )

@@ -1,0 +1,132 @@
+package router
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// complainEvery spaces out a lane's log lines about the store.
+const complainEvery = time.Minute
+
+// leftovers is what a lane owes its users while the store fails. It belongs to the lane's goroutine.
+type leftovers struct {
+	// stranded is accepted mail that the store would not take. It is delivered from here meanwhile.
+	stranded map[proto.ID][]outgoing
+	// unremoved is confirmed mail that the store may still hold.
+	unremoved map[proto.ID][]store.Seq
+	// unanswered is the sockets whose last page was not whole: true if for want of a healthy
+	// store, false if for want of memory.
+	unanswered    map[*Socket]bool
+	nextComplaint time.Time
+}
+
+func (l *lane) hasLeftovers() bool { return len(l.stranded)+len(l.unremoved)+len(l.unanswered) > 0 }
+
+func (l *lane) retryLeftovers() {
+	for id, letters := range l.stranded {
+		l.touch(id)
+		l.pending.letters = append(l.pending.letters, letters...)
+		l.router.stranded.Add(-int64(len(letters)))
+	}
+	for id, seqs := range l.unremoved {
+		l.touch(id)
+		l.pending.removals = append(l.pending.removals, store.Removal{Recipient: id, Seqs: seqs})
+	}
+	l.pending.urgent = l.pending.urgent || len(l.stranded)+len(l.unremoved) > 0
+	l.stranded, l.unremoved = nil, nil
+
+	healthy := l.router.opts.Mail.Healthy()
+	for socket, needsStore := range l.unanswered {
+		if healthy || !needsStore {
+			delete(l.unanswered, socket)
+			socket.retry()
+		} else if socket.hasLeft() {
+			delete(l.unanswered, socket)
+		}
+	}
+}
+
+func (s *Socket) hasLeft() bool {
+	s.user.shard.mu.Lock()
+	defer s.user.shard.mu.Unlock()
+	return s.left
+}
+
+func (l *lane) askAgain(s *Socket, needsStore bool) {
+	if l.unanswered == nil {
+		l.unanswered = map[*Socket]bool{}
+	}
+	l.unanswered[s] = needsStore
+}
+
+func (l *lane) strand(o outgoing) {
+	if l.stranded == nil {
+		l.stranded = map[proto.ID][]outgoing{}
+	}
+	l.stranded[o.recipient] = append(l.stranded[o.recipient], o)
+	l.router.stranded.Add(1)
+}
+
+func (l *lane) forgetStranded(removal store.Removal) {
+	letters, ok := l.stranded[removal.Recipient]
+	if !ok {
+		return
+	}
+	confirmed := slices.Sorted(slices.Values(removal.Seqs))
+	letters = slices.DeleteFunc(letters, func(o outgoing) bool {
+		_, found := slices.BinarySearch(confirmed, o.seq)
+		if found {
+			l.router.stranded.Add(-1)
+			l.finish(&o, nil)
+		}
+		return found
+	})
+	if l.stranded[removal.Recipient] = letters; len(letters) == 0 {
+		delete(l.stranded, removal.Recipient)
+	}
+}
+
+func (l *lane) mergeStranded(id proto.ID, page *store.Page) {
+	letters := l.stranded[id]
+	if len(letters) == 0 {
+		return
+	}
+	onPage := len(page.Letters)
+	for _, o := range letters {
+		if !page.More || onPage > 0 && o.seq < page.Letters[onPage-1].Seq {
+			page.Letters = append(page.Letters, o.post.letter(id, o.seq))
+		}
+	}
+	slices.SortFunc(page.Letters, func(a, b store.Letter) int { return cmp.Compare(a.Seq, b.Seq) })
+	page.Letters = slices.CompactFunc(page.Letters, func(a, b store.Letter) bool { return a.Seq == b.Seq })
+}
+
+func (l *lane) keepUnremoved(removal store.Removal) {
+	if l.unremoved == nil {
+		l.unremoved = map[proto.ID][]store.Seq{}
+	}
+	l.unremoved[removal.Recipient] = append(l.unremoved[removal.Recipient], removal.Seqs...)
+}
+
+func (l *lane) withUnremoved(id proto.ID, skip []store.Seq) []store.Seq {
+	if seqs := l.unremoved[id]; len(seqs) > 0 {
+		skip = append(skip, seqs...)
+		slices.Sort(skip)
+	}
+	return skip
+}
+
+func (l *lane) noteStoreError(err error, now time.Time) {
+	if err == nil {
+		return
+	}
+	l.router.storeErrors.Add(1)
+	if !now.Before(l.nextComplaint) {
+		l.nextComplaint = now.Add(complainEvery)
+		l.router.opts.Log.Error("the mail store is failing", "error", err)
+	}
+}

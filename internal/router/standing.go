@@ -1,0 +1,51 @@
+package router
+
+import (
+	"context"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// Unblock lifts a user's nuke block. It blocks.
+func (r *Router) Unblock(ctx context.Context, id proto.ID) error {
+	return r.shardOf(&id).lane.do(ctx, func(ctx context.Context) error {
+		if err := r.opts.Standings.Unblock(ctx, id); err != nil {
+			return err
+		}
+		return r.reloadStanding(ctx, id)
+	})
+}
+
+// Refresh makes a change to a user's stored standing, such as a purchase or a bar, take effect on
+// their open sockets. It blocks.
+func (r *Router) Refresh(ctx context.Context, id proto.ID) error {
+	return r.shardOf(&id).lane.do(ctx, func(ctx context.Context) error { return r.reloadStanding(ctx, id) })
+}
+
+// reloadStanding runs on the user's lane, so that an older reading never replaces a newer one.
+func (r *Router) reloadStanding(ctx context.Context, id proto.ID) error {
+	standings, err := r.opts.Standings.Standings(ctx, []proto.ID{id})
+	if err != nil {
+		return err
+	}
+	s := r.shardOf(&id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if u := s.users[id]; u != nil {
+		u.setStandingLocked(standings[0])
+	}
+	return nil
+}
+
+func (u *user) setStandingLocked(standing store.Standing) {
+	u.standing = standing
+	for standing.Access == store.Barred && u.newest != nil {
+		u.newest.evictLocked()
+	}
+}
+
+// HasPlus tells whether a user of this standing has Plus at a Unix time.
+func (r *Router) HasPlus(standing store.Standing, now int64) bool {
+	return r.opts.EveryoneHasPlus || standing.PlusUntil > now
+}
