@@ -6,7 +6,8 @@ import (
 )
 
 // unmask XORs p with key, whose lowest byte applies first. It returns the key for the bytes that
-// follow p, and whether p is now all ASCII, which spares most text a second pass.
+// follow p, and whether p is now all ASCII, which spares most text a second pass. ws.Cipher and
+// utf8.Valid are faster on long payloads, but slower on those the size of a chat message.
 func unmask(p []byte, key uint32) (nextKey uint32, ascii bool) {
 	le := binary.LittleEndian
 	wide := uint64(key)<<32 | uint64(key)

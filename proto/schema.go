@@ -186,7 +186,7 @@ var postFields = setOf(fieldChallenge, fieldNonce,
 
 const (
 	sendMessageName = "SEND_MESSAGE"
-	// PuzzleCapability, in client_caps, says that the client can solve puzzles.
+	// PuzzleCapability is the entry of client_caps by which a client offers to solve puzzles.
 	PuzzleCapability = "human_challenge"
 )
 

@@ -69,11 +69,11 @@ func (p peer) ask(message []byte) *proto.Message {
 }
 
 func (p peer) expect(op ws.OpCode) []byte {
-	got, err := ws.ReadFrame(p)
-	if err != nil || got.Header.OpCode != op {
-		p.t.Fatalf("got %+v, %v; want opcode %d", got.Header, err, op)
+	got, err := wsutil.ReadClientMessage(p, nil)
+	if err != nil || got[0].OpCode != op {
+		p.t.Fatalf("got %+v, %v; want opcode %d", got, err, op)
 	}
-	return ws.UnmaskFrame(got).Payload
+	return got[0].Payload
 }
 
 func TestLogin(t *testing.T) {
@@ -150,14 +150,14 @@ func TestReading(t *testing.T) {
 
 func TestSocketURL(t *testing.T) {
 	for address, want := range map[string]string{
-		"http://relay:8090":     "ws://relay:8090/ws",
-		" HTTPS://relay/chat/ ": "wss://relay/chat/ws",
-		"wss://relay/chat/ws":   "wss://relay/chat/ws",
-		"ws://ws":               "ws://ws/ws",
-		"relay:8090":            "",
-		"ftp://relay":           "",
+		"http://relay:8090":   "ws://relay:8090/ws",
+		"HTTPS://relay/chat/": "wss://relay/chat/ws",
+		"wss://relay/chat/ws": "wss://relay/chat/ws",
+		"ws://ws":             "ws://ws/ws",
+		"relay:8090":          "",
+		"ftp://relay":         "",
 	} {
-		if got, err := socketURL(address); got != want || (err != nil) != (want == "") {
+		if got, err := socketURL(address + " "); got != want || (err != nil) != (want == "") {
 			t.Errorf("%q: got %q, %v", address, got, err)
 		}
 	}
