@@ -75,10 +75,11 @@ func NewS3(o Options) (*S3, error) {
 	s := &S3{client: *client, bucket: o.Bucket, transport: transport}
 	s.watch, err = watch.Start(watch.Options{
 		Name: "the bucket", Probe: s.Check, Every: probeEvery, Timeout: probeTimeout,
-		Clock: o.Clock, Log: o.Log,
+		Hopeless: func(err error) bool { return minio.ToErrorResponse(err).StatusCode == http.StatusForbidden },
+		Clock:    o.Clock, Log: o.Log,
 	})
-	if minio.ToErrorResponse(err).StatusCode == http.StatusForbidden {
-		s.Close()
+	if err != nil {
+		transport.CloseIdleConnections()
 		return nil, fmt.Errorf("the bucket refuses BUCKET_ACCESS_KEY and BUCKET_SECRET_KEY: %w", err)
 	}
 	return s, nil

@@ -18,7 +18,9 @@ const rest = 50 * time.Millisecond
 type Options struct {
 	Name string
 	// Probe fails if the service cannot be used. Its calls never overlap.
-	Probe          func(context.Context) error
+	Probe func(context.Context) error
+	// Hopeless picks out the errors that waiting cannot mend, such as a wrong password.
+	Hopeless       func(error) bool
 	Every, Timeout time.Duration
 	// Clock paces the probes, and defaults to the real one. Timeout is always real time.
 	Clock clockwork.Clock
@@ -40,7 +42,7 @@ type uptime struct {
 	end context.CancelFunc
 }
 
-// Start returns the result of a first probe, and a Watch that runs whatever that result is.
+// Start probes once before it returns, and fails only if that is Hopeless.
 func Start(o Options) (*Watch, error) {
 	if o.Clock == nil {
 		o.Clock = clockwork.NewRealClock()
@@ -48,12 +50,15 @@ func Start(o Options) (*Watch, error) {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	ctx, stop := context.WithCancel(context.Background())
 	w := &Watch{options: o, doubts: make(chan struct{}, 1), stop: stop, stopped: make(chan struct{})}
-	err := w.probe(ctx)
-	if err != nil {
+	if err := w.probe(ctx); err != nil {
+		if o.Hopeless(err) {
+			stop()
+			return nil, err
+		}
 		w.warn(err)
 	}
 	go w.run(ctx, o.Clock.NewTicker(o.Every))
-	return w, err
+	return w, nil
 }
 
 // Stop ends the probes and all calls.
