@@ -92,13 +92,7 @@ func (l *Letter) Weight() int {
 }
 
 // Notifiable tells whether the letter is worth waking a phone for.
-func (l *Letter) Notifiable() bool {
-	switch string(l.ContentType) {
-	case "", "text", "image", "voice", "file", "group_message", "emergency_chat":
-		return l.Kind != Nuke
-	}
-	return false
-}
+func (l *Letter) Notifiable() bool { return l.Kind != Nuke && proto.Notifiable(l.ContentType) }
 
 // Mail is the queues of all recipients. It keeps no reference to the slices that it is given.
 type Mail interface {

@@ -1,0 +1,186 @@
+package sqldb
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// labelsPerRound is the LIMIT in fetchRound.
+const labelsPerRound = 256
+
+// cursor reads the front of one queue in rounds: list labels, open parcels, add shared envelopes.
+// Parcels may interleave, so a page ends before the first Seq of the first parcel left unopened.
+type cursor struct {
+	*store.Query
+	page  *store.Page
+	queue int64
+	now   int64
+
+	from   store.Seq // where the next round starts
+	weight int64     // of the parcels chosen so far
+	// Of this round:
+	listed  int
+	chosen  []int64
+	stopped bool // at a parcel that starts at from, and has a letter to deliver
+}
+
+// Fetch implements store.Mail.
+func (db *DB) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, error) {
+	pages := make([]store.Page, len(queries))
+	err := db.read(ctx, func(t tx) error {
+		now := db.now()
+		cursors := make([]*cursor, len(queries))
+		for i := range queries {
+			cursors[i] = &cursor{Query: &queries[i], page: &pages[i], queue: db.queueOf(queries[i].Recipient), now: now}
+		}
+		for len(cursors) > 0 {
+			if err := fetchRound(t, cursors); err != nil {
+				return err
+			}
+			cursors = slices.DeleteFunc(cursors, (*cursor).finish)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pages, nil
+}
+
+func fetchRound(t tx, cursors []*cursor) error {
+	for _, c := range cursors {
+		c.listed, c.chosen, c.stopped = 0, nil, false
+		t.query(selectLabels+`WHERE queue = $1 AND first_seq >= $2 ORDER BY first_seq LIMIT 256`, c.choose, c.queue, int64(c.from))
+	}
+	if err := t.wait(); err != nil {
+		return err
+	}
+	for _, c := range cursors {
+		for _, id := range c.chosen {
+			openParcel(t, id, c.take)
+		}
+	}
+	if err := t.wait(); err != nil {
+		return err
+	}
+	return addEnvelopes(t, cursors)
+}
+
+func (c *cursor) skips(seq store.Seq) bool {
+	_, skipped := slices.BinarySearch(c.Skip, seq)
+	return skipped
+}
+
+func (c *cursor) choose(r row) error {
+	p := labelOf(r)
+	c.listed++
+	c.from = p.first + 1
+	firstIsDue := p.expires > c.now && !c.skips(p.first)
+	single := p.first == p.last
+	switch room := int64(c.MaxBytes) - c.weight; {
+	case p.kind == store.Inline:
+		c.page.HasInline = c.page.HasInline || p.expires > c.now
+	case single && !firstIsDue:
+	case firstIsDue && c.weight > 0 && (room <= 0 || single && p.weight > room):
+		c.from, c.stopped = p.first, true
+		return errEnough
+	default:
+		c.chosen = append(c.chosen, p.id)
+		c.weight += p.weight
+	}
+	return nil
+}
+
+func (c *cursor) take(recipient proto.ID, letters []byte) error {
+	if recipient != c.Recipient {
+		return nil
+	}
+	if c.page.Letters == nil {
+		const usualWeight = 512
+		c.page.Letters = make([]store.Letter, 0, min(int(c.weight/usualWeight), len(c.chosen)*maxParcelWeight/usualWeight))
+	}
+	return eachLetter(recipient, bytes.Clone(letters), func(letter *store.Letter) {
+		if letter.Expires > c.now && !c.skips(letter.Seq) {
+			c.page.Letters = append(c.page.Letters, *letter)
+		}
+	})
+}
+
+// addEnvelopes completes the letters of broadcasts, reading each envelope once.
+func addEnvelopes(t tx, cursors []*cursor) error {
+	lacksEnvelope := func(letter *store.Letter) bool { return sharesEnvelope(letter) && letter.Envelope == nil }
+	var lacking map[store.BodyID][]*store.Letter
+	for _, c := range cursors {
+		for i := range c.page.Letters {
+			if letter := &c.page.Letters[i]; lacksEnvelope(letter) {
+				if lacking == nil {
+					lacking = map[store.BodyID][]*store.Letter{}
+				}
+				lacking[letter.Body] = append(lacking[letter.Body], letter)
+			}
+		}
+	}
+	if lacking == nil {
+		return nil
+	}
+	for body, letters := range lacking {
+		t.query(`SELECT envelope FROM envelopes WHERE body = $1`, func(r row) error {
+			envelope := notNull(bytes.Clone(r.bytes(0)))
+			for _, letter := range letters {
+				letter.Envelope = envelope
+			}
+			return nil
+		}, body[:])
+	}
+	err := t.wait()
+	for _, c := range cursors { // What still lacks its envelope has been removed meanwhile.
+		c.page.Letters = slices.DeleteFunc(c.page.Letters, func(letter store.Letter) bool { return lacksEnvelope(&letter) })
+	}
+	return err
+}
+
+// finish cuts the page to size, or tells that it takes another round.
+func (c *cursor) finish() bool {
+	if !c.stopped && c.listed == labelsPerRound {
+		return false
+	}
+	letters := inOrder(c.page.Letters)
+	n, room := 0, c.MaxBytes
+	for ; n < len(letters) && (!c.stopped || letters[n].Seq < c.from); n++ {
+		if room -= letters[n].Weight(); room < 0 && n > 0 {
+			break
+		}
+	}
+	if n == 0 && c.stopped { // The parcels held nothing to deliver before the next.
+		c.page.Letters, c.weight = letters, 0
+		return false
+	}
+	c.page.Letters, c.page.More = letters[:n], c.stopped || n < len(letters)
+	return true
+}
+
+// inOrder sorts letters, and drops the repeats that come of a parcel rewritten between two rounds.
+func inOrder(letters []store.Letter) []store.Letter {
+	for i := 1; i < len(letters); i++ {
+		if letters[i-1].Seq >= letters[i].Seq {
+			slices.SortFunc(letters, func(a, b store.Letter) int { return cmp.Compare(a.Seq, b.Seq) })
+			return slices.CompactFunc(letters, func(a, b store.Letter) bool { return a.Seq == b.Seq })
+		}
+	}
+	return letters
+}
+
+// HasNotifiable implements store.Mail.
+func (db *DB) HasNotifiable(ctx context.Context, recipient proto.ID) (waiting bool, err error) {
+	err = db.read(ctx, func(t tx) error {
+		t.query(`SELECT 1 FROM parcels WHERE queue = $1 AND recipient = $2 AND notifiable_until > $3 LIMIT 1`,
+			found(&waiting), db.queueOf(recipient), recipient[:], db.now())
+		return nil
+	})
+	return waiting, err
+}

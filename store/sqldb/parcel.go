@@ -1,0 +1,147 @@
+package sqldb
+
+import (
+	"bytes"
+	"math"
+
+	"github.com/google/uuid"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// maxParcelWeight bounds what is read and rewritten for the sake of one letter.
+const maxParcelWeight = 32 << 10
+
+func isClaim(kind store.Kind) bool { return kind == store.Offer || kind == store.Inline }
+
+func sharesEnvelope(letter *store.Letter) bool {
+	return letter.Kind == store.Message && letter.Body != uuid.Nil
+}
+
+// label describes a parcel. It is read from the index, without touching the letters.
+type label struct {
+	id          int64
+	first, last store.Seq
+	kind        store.Kind
+	weight      int64
+	expires     int64 // when the first letter does
+}
+
+const selectLabels = `SELECT id, first_seq, last_seq, kind, weight, expires FROM parcels `
+
+func labelOf(r row) label {
+	return label{r.int(0), store.Seq(r.int(1)), store.Seq(r.int(2)), store.Kind(r.int(3)), r.int(4), r.int(5)}
+}
+
+// parcel is a row being put together, from letters in ascending order.
+type parcel struct {
+	label
+	notifiableUntil int64
+	letters         []byte
+}
+
+// weightInParcel is close to Weight, and the same with or without a shared envelope at hand.
+func weightInParcel(letter *store.Letter) int64 {
+	if sharesEnvelope(letter) {
+		return int64(letter.Weight()-len(letter.Envelope)) + letter.Size
+	}
+	return int64(letter.Weight())
+}
+
+func (p *parcel) add(letter *store.Letter) {
+	if len(p.letters) == 0 {
+		p.first, p.kind, p.expires = letter.Seq, letter.Kind, math.MaxInt64
+	}
+	p.last = letter.Seq
+	p.weight += weightInParcel(letter)
+	p.expires = min(p.expires, letter.Expires)
+	if letter.Notifiable() {
+		p.notifiableUntil = max(p.notifiableUntil, letter.Expires)
+	}
+	if sharesEnvelope(letter) {
+		bare := *letter
+		bare.Envelope = nil
+		letter = &bare
+	}
+	p.letters = store.AppendLetter(p.letters, letter)
+}
+
+// insertParcels stores letters of one recipient, which are in ascending order.
+func (l *ledger) insertParcels(queue accountKey, letters []*store.Letter) {
+	for len(letters) > 0 {
+		first, n, size := letters[0], 1, encodedSize(letters[0])
+		for weight := weightInParcel(first); n < len(letters) && first.Kind == store.Message; n++ {
+			if weight += weightInParcel(letters[n]); weight > maxParcelWeight || letters[n].Kind != store.Message {
+				break
+			}
+			size += encodedSize(letters[n])
+		}
+		p := parcel{letters: make([]byte, 0, size)}
+		for _, letter := range letters[:n] {
+			p.add(letter)
+		}
+		letters = letters[n:]
+
+		l.totals.lastParcel++
+		l.exec(`INSERT INTO parcels (id, queue, first_seq, last_seq, kind, weight, expires, notifiable_until, tag, recipient, letters)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+			l.totals.lastParcel, int64(queue), int64(p.first), int64(p.last), int64(p.kind), p.weight, p.expires,
+			p.notifiableUntil, tagOf(first), first.Recipient[:], p.letters)
+	}
+}
+
+// encodedSize is a guess that is enough for most letters.
+func encodedSize(letter *store.Letter) int {
+	const fields = 72
+	if sharesEnvelope(letter) {
+		return fields + len(letter.ContentType)
+	}
+	return fields + len(letter.ContentType) + len(letter.Envelope)
+}
+
+func tagOf(letter *store.Letter) []byte {
+	switch {
+	case letter.Kind == store.Nuke:
+		return letter.Sender[:]
+	case isClaim(letter.Kind):
+		return letter.MessageID[:]
+	}
+	return nil
+}
+
+// openParcel calls each with the recipient and the letters of a parcel, if it is still there.
+func openParcel(t tx, id int64, each func(recipient proto.ID, letters []byte) error) {
+	t.query(`SELECT recipient, letters FROM parcels WHERE id = $1`, func(r row) error {
+		var recipient proto.ID
+		copy(recipient[:], r.bytes(0))
+		return each(recipient, r.bytes(1))
+	}, id)
+}
+
+// eachLetter parses encoded letters. It reuses one Letter, whose slices point into letters.
+func eachLetter(recipient proto.ID, letters []byte, each func(*store.Letter)) (err error) {
+	letter := store.Letter{Recipient: recipient}
+	for len(letters) > 0 {
+		if letters, err = store.ParseLetter(letters, &letter); err != nil {
+			return err
+		}
+		each(&letter)
+	}
+	return nil
+}
+
+// letterInto reads a query's parcel of one.
+func letterInto(letter *store.Letter) func(row) error {
+	return func(r row) error {
+		_, err := store.ParseLetter(bytes.Clone(r.bytes(0)), letter)
+		return err
+	}
+}
+
+func notNull(value []byte) []byte {
+	if value == nil {
+		return []byte{}
+	}
+	return value
+}

@@ -1,0 +1,120 @@
+package sqldb
+
+import (
+	"cmp"
+	"slices"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// search looks for letters of one recipient.
+type search struct {
+	recipient proto.ID
+	queue     accountKey
+	seqs      []store.Seq // not empty
+	parcels   []int64
+}
+
+func (s *search) wants(letter *store.Letter) bool {
+	_, wanted := slices.BinarySearch(s.seqs, letter.Seq)
+	return wanted && letter.Recipient == s.recipient
+}
+
+// locate finds for each search the parcels that may hold its letters.
+func locate(t tx, searches []*search) error {
+	for _, s := range searches {
+		slices.Sort(s.seqs)
+		t.query(`SELECT id, first_seq, last_seq FROM parcels WHERE queue = $1 AND first_seq <= $2 AND last_seq >= $3`, func(r row) error {
+			if i, _ := slices.BinarySearch(s.seqs, store.Seq(r.int(1))); s.seqs[i] <= store.Seq(r.int(2)) {
+				s.parcels = append(s.parcels, r.int(0))
+			}
+			return nil
+		}, int64(s.queue), int64(s.seqs[len(s.seqs)-1]), int64(s.seqs[0]))
+	}
+	return t.wait()
+}
+
+func (l *ledger) remove(removals []store.Removal) error {
+	var searches []*search
+	byRecipient := make(map[proto.ID]*search, len(removals))
+	for _, removal := range removals {
+		if len(removal.Seqs) == 0 {
+			continue
+		}
+		s := byRecipient[removal.Recipient]
+		if s == nil {
+			s = &search{recipient: removal.Recipient, queue: l.salt.queue(&removal.Recipient)}
+			byRecipient[removal.Recipient] = s
+			searches = append(searches, s)
+		}
+		s.seqs = append(s.seqs, removal.Seqs...)
+	}
+	if err := locate(l, searches); err != nil {
+		return err
+	}
+	var cuts []cut
+	for _, s := range searches {
+		wants := s.wants
+		for _, id := range s.parcels {
+			cuts = append(cuts, cut{id, wants})
+		}
+	}
+	return l.cut(cuts)
+}
+
+// cut names a parcel, and the letters that go from it.
+type cut struct {
+	parcel int64
+	goes   func(*store.Letter) bool
+}
+
+// cut deletes letters, and rewrites the parcels that keep some. It takes each parcel once, and
+// needs the totals to have been read.
+func (l *ledger) cut(cuts []cut) error {
+	// In slices, so that SQLite still has in its cache the pages that it has just read.
+	const slice = 256
+	slices.SortFunc(cuts, func(a, b cut) int { return cmp.Compare(a.parcel, b.parcel) })
+	billers := map[proto.ID]*biller{}
+	for cuts := range slices.Chunk(cuts, slice) {
+		var changed []parcel
+		for _, c := range cuts {
+			openParcel(l, c.parcel, func(recipient proto.ID, letters []byte) error {
+				b := billers[recipient]
+				if b == nil {
+					b = new(l.biller(&recipient))
+					billers[recipient] = b
+				}
+				kept, gone := parcel{label: label{id: c.parcel}}, false
+				err := eachLetter(recipient, letters, func(letter *store.Letter) {
+					if c.goes(letter) {
+						gone = true
+						l.count(b.bill(l, letter), costOf(letter), -1)
+					} else {
+						kept.add(letter)
+					}
+				})
+				if gone {
+					changed = append(changed, kept)
+				}
+				return err
+			})
+		}
+		if err := l.wait(); err != nil {
+			return err
+		}
+		for i := range changed {
+			changed[i].rewrite(l)
+		}
+	}
+	return nil
+}
+
+func (p *parcel) rewrite(t tx) {
+	if len(p.letters) == 0 {
+		t.exec(`DELETE FROM parcels WHERE id = $1`, p.id)
+		return
+	}
+	t.exec(`UPDATE parcels SET first_seq = $2, last_seq = $3, weight = $4, expires = $5, notifiable_until = $6, letters = $7
+		WHERE id = $1`, p.id, int64(p.first), int64(p.last), p.weight, p.expires, p.notifiableUntil, p.letters)
+}

@@ -1,0 +1,165 @@
+package sqldb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/ncruces/go-sqlite3"
+)
+
+const (
+	// applicationID marks the file as ours. It spells "WKey".
+	applicationID = 0x574b6579
+
+	sqliteReaders = 2
+	// Negative cache sizes are in KB. Temporary files would hold copies of mail.
+	commonPragmas = `PRAGMA busy_timeout = 5000; PRAGMA temp_store = memory;`
+	readerPragmas = `PRAGMA query_only = on; PRAGMA cache_size = -512;`
+	newPragmas    = `PRAGMA page_size = 4096; PRAGMA auto_vacuum = incremental;`
+	writerPragmas = `PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA fullfsync = on;
+		PRAGMA secure_delete = on; PRAGMA cache_size = -2048; PRAGMA wal_autocheckpoint = 8192;`
+)
+
+// ErrDamaged refuses a file that is not, or is no longer, a database of the relay.
+var ErrDamaged = errors.New("the file is damaged or is not a relay's database, and was left as it is")
+
+// OpenSQLite opens the database at path, which it makes if there is none.
+func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
+	db := newDB(opts)
+	e := &sqliteEngine{
+		readers: make(chan *sqliteConn, sqliteReaders),
+		writer:  make(chan *sqliteConn, 1),
+		closed:  make(chan struct{}),
+	}
+	if err := e.open(ctx, path, db.load); err != nil {
+		for _, conns := range []chan *sqliteConn{e.readers, e.writer} {
+			for len(conns) > 0 {
+				_ = (<-conns).close() // the first error is the one to tell
+			}
+		}
+		if errors.Is(err, sqlite3.CORRUPT) || errors.Is(err, sqlite3.NOTADB) {
+			err = fmt.Errorf("%w: %w", ErrDamaged, err)
+		}
+		return nil, fmt.Errorf("cannot open the database %s: %w", path, err)
+	}
+	return db.start(e), nil
+}
+
+func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) error) error {
+	path, err := filepath.Abs(path) // which SQLite never takes for a URI
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	writer, err := connectSQLite(ctx, path, "", e.writer)
+	if err != nil {
+		return err
+	}
+	// Closing would otherwise fold a leftover log into a file that is being refused.
+	if _, err := writer.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true); err != nil {
+		return err
+	}
+	if err := migrateSQLite(writer); err != nil {
+		return err
+	}
+	name := writer.Filename("main").String() // with links resolved
+	for _, suffix := range []string{"", "-wal", "-shm"} {
+		if err := os.Chmod(name+suffix, 0o600); err != nil {
+			return err
+		}
+	}
+	if err := writer.transact("BEGIN IMMEDIATE", load); err != nil {
+		return err
+	}
+	for range sqliteReaders {
+		if _, err := connectSQLite(ctx, path, readerPragmas, e.readers); err != nil {
+			return err
+		}
+	}
+	e.scrubbedAt = -1 // a crash may have left a log
+	_, err = writer.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, false)
+	return err
+}
+
+// connectSQLite adds a connection to pool.
+func connectSQLite(ctx context.Context, path, pragmas string, pool chan<- *sqliteConn) (*sqliteConn, error) {
+	conn, err := sqlite3.OpenContext(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	c := &sqliteConn{Conn: conn, prepared: map[statement]*sqlite3.Stmt{}}
+	pool <- c
+	return c, c.Exec(commonPragmas + pragmas)
+}
+
+func migrateSQLite(c *sqliteConn) error {
+	version, err := inspectSQLite(c)
+	if err != nil {
+		return err
+	}
+	script, latest, err := migrationsAfter(version)
+	if err != nil {
+		return err
+	}
+	pragmas := writerPragmas
+	if version == 0 {
+		pragmas = newPragmas + pragmas
+	}
+	if err := c.Exec(pragmas); err != nil || version == latest {
+		return err
+	}
+	return c.Exec(fmt.Sprintf("BEGIN IMMEDIATE; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+		script, applicationID, latest))
+}
+
+// inspectSQLite returns the version of a database that looks sound. It writes nothing.
+func inspectSQLite(c *sqliteConn) (version int64, err error) {
+	var id, pages int64
+	var tables []string
+	err = c.transact("BEGIN", func(t tx) error {
+		t.query("PRAGMA application_id", intInto(&id))
+		t.query("PRAGMA user_version", intInto(&version))
+		t.query("PRAGMA page_count", intInto(&pages))
+		t.query("SELECT name FROM sqlite_schema WHERE type = 'table'", func(r row) error {
+			tables = append(tables, string(r.bytes(0)))
+			return nil
+		})
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	if id != applicationID && (id != 0 || version != 0 || len(tables) > 0) {
+		return 0, ErrDamaged
+	}
+	if _, _, err := migrationsAfter(version); err != nil {
+		return 0, err
+	}
+
+	// A small file is checked in full; of a large one, the first rows of each table.
+	const smallPages = 4096
+	if pages > smallPages {
+		for _, table := range tables {
+			if err := c.Exec("SELECT * FROM " + sqlite3.QuoteIdentifier(table) + " LIMIT 16"); err != nil {
+				return 0, err
+			}
+		}
+		return version, nil
+	}
+	c.query("PRAGMA quick_check(1)", func(r row) error {
+		if verdict := string(r.bytes(0)); verdict != "ok" {
+			return fmt.Errorf("%w: %q", ErrDamaged, verdict)
+		}
+		return nil
+	})
+	return version, c.wait()
+}
