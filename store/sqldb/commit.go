@@ -105,16 +105,16 @@ func (l *ledger) accept(letters []store.Letter, refusals []error) (replaced []st
 	return replaced, nil
 }
 
-func (in *intake) findNuke(t tx, letter *store.Letter) {
+func (in *intake) findNuke(l *ledger, letter *store.Letter) {
 	if in.nukes == nil {
 		in.nukes = map[proto.ID]*store.Seq{}
 	}
 	latest := new(store.Seq)
 	in.nukes[letter.Sender] = latest
-	t.query(`SELECT first_seq FROM parcels WHERE queue = $1 AND tag = $2 AND kind > 0 AND recipient = $3`, func(r row) error {
+	l.query(`SELECT first_seq FROM parcels WHERE queue = $1 AND tag = $2 AND kind > 0 AND recipient = $3`, func(r row) error {
 		*latest = store.Seq(r.int(0))
 		return nil
-	}, int64(in.last.queue.key), letter.Sender[:], letter.Recipient[:])
+	}, int64(in.last.queue.key), l.tagOf(in.last.queue.key, letter), letter.Recipient[:])
 }
 
 // findPresent looks for letters that are stored already. Most are later than their whole queue,

@@ -2,6 +2,7 @@ package sqldb
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 
 	"github.com/google/uuid"
@@ -87,7 +88,7 @@ func (l *ledger) insertParcels(queue accountKey, letters []*store.Letter) {
 		l.exec(`INSERT INTO parcels (id, queue, first_seq, last_seq, kind, weight, expires, notifiable_until, tag, recipient, letters)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
 			l.totals.lastParcel, int64(queue), int64(p.first), int64(p.last), int64(p.kind), p.weight, p.expires,
-			p.notifiableUntil, tagOf(first), first.Recipient[:], p.letters)
+			p.notifiableUntil, l.tagOf(queue, first), first.Recipient[:], p.letters)
 	}
 }
 
@@ -100,10 +101,11 @@ func encodedSize(letter *store.Letter) int {
 	return fields + len(letter.ContentType) + len(letter.Envelope)
 }
 
-func tagOf(letter *store.Letter) []byte {
+// tagOf is what a nuke or claim is looked up by.
+func (l *ledger) tagOf(queue accountKey, letter *store.Letter) []byte {
 	switch {
 	case letter.Kind == store.Nuke:
-		return letter.Sender[:]
+		return binary.BigEndian.AppendUint64(nil, uint64(l.salt.share(queue, &letter.Sender)))
 	case isClaim(letter.Kind):
 		return letter.MessageID[:]
 	}

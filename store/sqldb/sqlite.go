@@ -141,7 +141,7 @@ func (e *sqliteEngine) emptyLog(c *sqliteConn) error {
 		return err
 	}
 	e.scrubbedAt = changes
-	return nil
+	return c.ReleaseMemory() // Cached pages are not wiped, and would bring their copies to the next log.
 }
 
 func (e *sqliteEngine) ready(context.Context) error {

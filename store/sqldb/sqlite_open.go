@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 
@@ -18,7 +19,6 @@ const (
 	// Negative cache sizes are in KB. Temporary files would hold copies of mail.
 	commonPragmas = `PRAGMA busy_timeout = 5000; PRAGMA temp_store = memory;`
 	readerPragmas = `PRAGMA query_only = on; PRAGMA cache_size = -512;`
-	newPragmas    = `PRAGMA page_size = 4096; PRAGMA auto_vacuum = incremental;`
 	writerPragmas = `PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA fullfsync = on;
 		PRAGMA secure_delete = on; PRAGMA cache_size = -2048; PRAGMA wal_autocheckpoint = 8192;`
 )
@@ -49,7 +49,7 @@ func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
 }
 
 func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) error) error {
-	path, err := filepath.Abs(path) // which SQLite never takes for a URI
+	path, err := filepath.Abs(path)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,8 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 
 // connectSQLite adds a connection to pool.
 func connectSQLite(ctx context.Context, path, pragmas string, pool chan<- *sqliteConn) (*sqliteConn, error) {
-	conn, err := sqlite3.OpenContext(ctx, path)
+	uri := url.URL{Scheme: "file", Path: path, RawQuery: "vfs=" + wipingVFS}
+	conn, err := sqlite3.OpenContext(ctx, uri.String())
 	if err != nil {
 		return nil, err
 	}
@@ -110,9 +111,9 @@ func migrateSQLite(c *sqliteConn) error {
 	if err != nil {
 		return err
 	}
-	pragmas := writerPragmas
+	pragmas := writerPragmas + fmt.Sprintf("PRAGMA max_page_count = %d;", maxPages)
 	if version == 0 {
-		pragmas = newPragmas + pragmas
+		pragmas = fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental;", pageSize) + pragmas
 	}
 	if err := c.Exec(pragmas); err != nil || version == latest {
 		return err

@@ -18,7 +18,7 @@ CREATE TABLE parcels (
     notifiable_until INTEGER NOT NULL,
     attempts         INTEGER NOT NULL DEFAULT 0, -- to deliver an inline letter
     due              INTEGER NOT NULL DEFAULT 0,
-    tag              BLOB, -- a nuke's sender, or a claim's message id
+    tag              BLOB, -- a nuke's share, or a claim's message id
     recipient        BLOB NOT NULL,
     letters          BLOB NOT NULL
 );
