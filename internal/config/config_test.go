@@ -85,7 +85,7 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		{"REDIS_ADDR=REDISS://:Pa$S,x@a:1/2?master_set=M&addr=b:1", "RedisAddr", "rediss://:Pa$S,x@a:1/2?master_set=M&addr=b:1"},
 		{"POSTGRES_URL=postgres://u:p%40@a:1,b:2/db", "PostgresURL", "postgres://u:p%40@a:1,b:2/db"},
 		{"POSTGRES_URL=host=/run/postgresql dbname=a", "PostgresURL", "host=/run/postgresql dbname=a"},
-		{"RELAY_ATTESTATION_KEY=" + strings.ToUpper(hex.EncodeToString(privateKey)), "AttestationKey", fmt.Sprint(privateKey)},
+		{"RELAY_ATTESTATION_KEY=" + strings.ToUpper(hex.EncodeToString(privateKey)), "AttestationKey", fmt.Sprintf("%d", privateKey)},
 		{"WK_BRIDGE_PEERS=" + peerKey + "@WSS://b.example/relay, " + strings.Repeat("0", 64), "BridgePeers",
 			fmt.Sprint([]Peer{{bytes.Repeat([]byte{0xab}, 32), "wss://b.example/relay"}, {make([]byte, 32), ""}})},
 	} {
@@ -125,9 +125,10 @@ func TestBadValuesAreNamedAndNotQuoted(t *testing.T) {
 }
 
 func TestAllProblemsAreReportedTogether(t *testing.T) {
-	path := dotenv(t, "hunter2\nBUCKET_SECRET_KEY=\"hunter2\nREDIS_ADDR=redis://:${hunter2}@a\nOTHER=${fine}\nWK_PLUS=x\n")
+	path := dotenv(t, "hunter2\nBUCKET_SECRET_KEY=\"hunter2\nREDIS_ADDR=redis://:${hunter2}@a\nOTHER=${fine}\nWK_PLUS=x\n"+
+		"set REDIS_DB=1\r\nBUCKET_NAME=caf\xe9\n")
 	_, err := Load([]string{"PORT=x", "BUCKET_ENDPOINT=http://a", "BUCKET_USE_SSL=true"}, path)
-	wanted := []string{"line 1,", "line 2,", "REDIS_ADDR", "PORT", "WK_PLUS", "BUCKET_ACCESS_KEY", "BUCKET_USE_SSL"}
+	wanted := []string{"line 1:", "line 2:", "REDIS_ADDR", "line 6:", "UTF-8", "PORT", "WK_PLUS", "BUCKET_ACCESS_KEY", "BUCKET_USE_SSL"}
 	lines := strings.Split(fmt.Sprint(err), "\n")
 	if len(lines) != len(wanted) {
 		t.Fatal(err)
@@ -140,7 +141,7 @@ func TestAllProblemsAreReportedTogether(t *testing.T) {
 }
 
 func TestEnvironmentOutranksFile(t *testing.T) {
-	path := dotenv(t, "# A=b # c\nPORT=1\nREDIS_DB=2 # two # or three\nREDIS_ADDR= # none\nBUCKET_NAME=\"a # b\" # c\n")
+	path := dotenv(t, "# A=b # c\rPORT=1\rREDIS_DB=2 # two # or three\nREDIS_ADDR= # none\nBUCKET_NAME=\"a # b\" # c\n")
 	c := mustLoad(t, path, "PORT=3", "port=4", "REDIS_DB=")
 	if c.Port != 3 || c.RedisDB != 2 || c.RedisAddr != "" || c.BucketName != "a # b" {
 		t.Errorf("got %+v", c)

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/joho/godotenv"
 	"golang.org/x/text/encoding/unicode"
@@ -43,6 +44,7 @@ var (
 
 	// meantToExpand finds what was more likely written to be expanded than to stand as it is.
 	meantToExpand = regexp.MustCompile(`\$\{\w+\}|\\[$\\]`)
+	lineEnd       = regexp.MustCompile(`\r\n?|\n`)
 	singleQuoted  = regexp.MustCompile(`^[^=]*=\s*'`)
 	// comment finds a comment after an unquoted value. godotenv takes it for the value if that is
 	// empty, and cuts it at its last # instead of its first.
@@ -59,23 +61,34 @@ func readDotenv(path string) (values map[string]string, problems []error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return values, []error{err}
 	}
-	for i, line := range strings.Split(string(content), "\n") {
-		parsed, err := godotenv.Unmarshal(shield.Replace(comment.ReplaceAllString(line, "$1")))
-		if _, nameless := parsed[""]; err != nil || nameless || len(parsed) > 1 {
-			problems = append(problems, fmt.Errorf("%s, line %d, must be NAME=value, with any quotes closed, or a # comment", path, i+1))
-			continue
-		}
-		for name, value := range parsed {
-			name, value = strings.ToUpper(name), unshield.Replace(value)
-			if meantToExpand.MatchString(value) && !singleQuoted.MatchString(line) && known(name) {
-				problems = append(problems, fmt.Errorf(
-					`%s must be written out in single quotes (%s, line %d): ${NAME}, \$ and \\ are not expanded`, name, path, i+1))
-				continue
-			}
-			values[name] = value
+	for i, line := range lineEnd.Split(string(content), -1) {
+		if err := readLine(line, values); err != nil {
+			problems = append(problems, fmt.Errorf("%s, line %d: %w", path, i+1, err))
 		}
 	}
 	return values, problems
+}
+
+var errLine = errors.New("expected NAME=value, with any quotes closed, or a # comment")
+
+func readLine(line string, values map[string]string) error {
+	parsed, err := godotenv.Unmarshal(shield.Replace(comment.ReplaceAllString(line, "$1")))
+	if err != nil || len(parsed) > 1 {
+		return errLine
+	}
+	for name, value := range parsed {
+		name, value = strings.ToUpper(name), unshield.Replace(value)
+		switch {
+		case len(strings.Fields(name)) != 1:
+			return errLine
+		case known(name) && strings.ContainsRune(value, utf8.RuneError):
+			return fmt.Errorf("%s must be saved as UTF-8", name)
+		case known(name) && meantToExpand.MatchString(value) && !singleQuoted.MatchString(line):
+			return fmt.Errorf(`%s must be written out, in single quotes: ${NAME}, \$ and \\ are not expanded`, name)
+		}
+		values[name] = value
+	}
+	return nil
 }
 
 func known(name string) bool {
