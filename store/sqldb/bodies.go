@@ -80,7 +80,7 @@ func (b *body) save(l *ledger) {
 // Reserve implements store.Bodies. Reserving a body again changes nothing.
 func (db *DB) Reserve(ctx context.Context, r store.Reservation) error {
 	var refusal error
-	err := db.account(ctx, func(l *ledger) error {
+	err := db.withLedger(ctx, func(l *ledger) error {
 		refusal = nil
 		b, files := l.body(r.Body), l.account(l.salt.files(&r.Payer))
 		switch err := l.load(); {
@@ -104,7 +104,7 @@ func (db *DB) Reserve(ctx context.Context, r store.Reservation) error {
 
 // Release implements store.Bodies.
 func (db *DB) Release(ctx context.Context, id store.BodyID) error {
-	return db.account(ctx, func(l *ledger) error {
+	return db.withLedger(ctx, func(l *ledger) error {
 		l.exec(`UPDATE bodies SET reserved_until = 0 WHERE id = $1`, id[:])
 		return nil
 	})
@@ -112,7 +112,7 @@ func (db *DB) Release(ctx context.Context, id store.BodyID) error {
 
 // Unclaimed implements store.Bodies.
 func (db *DB) Unclaimed(ctx context.Context, limit int) (ids []store.BodyID, err error) {
-	err = db.account(ctx, func(l *ledger) error {
+	err = db.withLedger(ctx, func(l *ledger) error {
 		ids = nil
 		// Ending lapsed reservations for good keeps a node with a slower clock from claiming them.
 		l.exec(`UPDATE bodies SET reserved_until = 0 WHERE claims = 0 AND reserved_until BETWEEN 1 AND $1`, l.now)
@@ -132,7 +132,7 @@ func (db *DB) Unclaimed(ctx context.Context, limit int) (ids []store.BodyID, err
 
 // Forget implements store.Bodies. A body that is still claimed is kept.
 func (db *DB) Forget(ctx context.Context, id store.BodyID) error {
-	return db.account(ctx, func(l *ledger) error {
+	return db.withLedger(ctx, func(l *ledger) error {
 		b := l.body(id)
 		err := l.load()
 		if err == nil && b.isFile && b.claims == 0 {

@@ -16,7 +16,7 @@ func (db *DB) Commit(ctx context.Context, letters []store.Letter, removals []sto
 	if len(letters)+len(removals) == 0 {
 		return refusals, nil
 	}
-	err := db.account(ctx, func(l *ledger) error {
+	err := db.withLedger(ctx, func(l *ledger) error {
 		replaced, err := l.accept(letters, refusals)
 		if err != nil {
 			return err

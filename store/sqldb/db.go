@@ -36,11 +36,12 @@ type DB struct {
 
 	used      atomic.Int64
 	salt      atomic.Pointer[salt] // set before the engine runs any work
-	nextAlarm atomic.Int64         // when a failure may be logged again
+	mayTrash  atomic.Bool
+	nextAlarm atomic.Int64 // when a failure may be logged again
 
 	stopSweeping context.CancelFunc
 	sweeper      sync.WaitGroup
-	closeEngine  func() error
+	close        func() error
 }
 
 var _ interface {
@@ -75,7 +76,8 @@ func (db *DB) load(t tx) error {
 }
 
 func (db *DB) start(e engine) *DB {
-	db.engine, db.closeEngine = e, sync.OnceValue(e.close)
+	db.engine = e
+	db.close = sync.OnceValue(func() error { return errors.Join(db.closeTrash(), e.close()) })
 	ctx, cancel := context.WithCancel(context.Background())
 	db.stopSweeping = cancel
 	ticker := db.opts.Clock.NewTicker(sweepEvery)
@@ -87,7 +89,7 @@ func (db *DB) start(e engine) *DB {
 func (db *DB) Close() error {
 	db.stopSweeping()
 	db.sweeper.Wait()
-	return db.closeEngine()
+	return db.close()
 }
 
 // Healthy tells, without blocking, whether the database answers.

@@ -178,8 +178,8 @@ func inOrder(letters []store.Letter) []store.Letter {
 // HasNotifiable implements store.Mail.
 func (db *DB) HasNotifiable(ctx context.Context, recipient proto.ID) (waiting bool, err error) {
 	err = db.read(ctx, func(t tx) error {
-		t.query(`SELECT 1 FROM parcels WHERE queue = $1 AND recipient = $2 AND notifiable_until > $3 LIMIT 1`,
-			found(&waiting), db.queueOf(recipient), recipient[:], db.now())
+		t.query(`SELECT 1 FROM labels WHERE queue = $1 AND notifiable_until > $2 LIMIT 1`,
+			found(&waiting), db.queueOf(recipient), db.now())
 		return nil
 	})
 	return waiting, err

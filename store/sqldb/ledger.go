@@ -16,17 +16,18 @@ type ledger struct {
 	tx
 	salt            *salt
 	now, maxStorage int64
+	mayTrash        bool
 
 	totals, totalsRead totals
 	accounts           map[accountKey]*account
 	accountsInOrder    []*account
 	bodies             map[store.BodyID]*body
-	// unread holds the accounts and bodies whose rows have not been asked for.
+	// The rows of these have not been asked for yet.
 	unreadAccounts int // from this index on
 	unreadBodies   []*body
 }
 
-type totals struct{ used, lastSeq, lastParcel int64 }
+type totals struct{ used, lastSeq, lastParcel, trash int64 }
 
 // account is a row of usage. Changes may be noted before the row is read.
 type account struct {
@@ -42,15 +43,15 @@ func (a *account) add(messages, bytes int64) {
 	a.change, a.touched = a.change.Plus(store.Usage{Messages: messages, Bytes: bytes}), true
 }
 
-// account runs work in a transaction with a ledger. Its totals are known after the first wait.
-func (db *DB) account(ctx context.Context, work func(*ledger) error) error {
+// withLedger runs work in a transaction with a ledger. Its totals are known after the first wait.
+func (db *DB) withLedger(ctx context.Context, work func(*ledger) error) error {
 	return db.write(ctx, func(t tx) error {
 		l := &ledger{
-			tx: t, salt: db.salt.Load(), now: db.now(), maxStorage: db.opts.MaxStorage(),
+			tx: t, salt: db.salt.Load(), now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
 			accounts: map[accountKey]*account{}, bodies: map[store.BodyID]*body{},
 		}
-		t.query(`SELECT used, last_seq, last_parcel FROM totals FOR UPDATE`, func(r row) error {
-			l.totals = totals{r.int(0), r.int(1), r.int(2)}
+		t.query(`SELECT used, last_seq, last_parcel, trash FROM totals FOR UPDATE`, func(r row) error {
+			l.totals = totals{r.int(0), r.int(1), r.int(2), r.int(3)}
 			l.totalsRead = l.totals
 			return nil
 		})
@@ -117,7 +118,8 @@ func (l *ledger) save() error {
 		a.save(l)
 	}
 	if l.totals != l.totalsRead {
-		l.exec(`UPDATE totals SET used = $1, last_seq = $2, last_parcel = $3`, l.totals.used, l.totals.lastSeq, l.totals.lastParcel)
+		l.exec(`UPDATE totals SET used = $1, last_seq = $2, last_parcel = $3, trash = $4`,
+			l.totals.used, l.totals.lastSeq, l.totals.lastParcel, l.totals.trash)
 	}
 	return nil
 }

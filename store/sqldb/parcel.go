@@ -20,26 +20,38 @@ func sharesEnvelope(letter *store.Letter) bool {
 	return letter.Kind == store.Message && letter.Body != uuid.Nil
 }
 
-// label describes a parcel. It is read from the index, without touching the letters.
+// label describes a parcel, so that a queue can be searched without touching its letters.
 type label struct {
-	id          int64
-	first, last store.Seq
-	kind        store.Kind
-	weight      int64
-	expires     int64 // when the first letter does
+	id              int64
+	first, last     store.Seq
+	kind            store.Kind
+	weight          int64
+	expires         int64 // when the first letter does
+	notifiableUntil int64
 }
 
-const selectLabels = `SELECT id, first_seq, last_seq, kind, weight, expires FROM parcels `
+const selectLabels = `SELECT parcel, first_seq, last_seq, kind, weight, expires FROM labels `
 
 func labelOf(r row) label {
-	return label{r.int(0), store.Seq(r.int(1)), store.Seq(r.int(2)), store.Kind(r.int(3)), r.int(4), r.int(5)}
+	return label{
+		id: r.int(0), first: store.Seq(r.int(1)), last: store.Seq(r.int(2)),
+		kind: store.Kind(r.int(3)), weight: r.int(4), expires: r.int(5),
+	}
+}
+
+func (p *label) attach(t tx, queue accountKey) {
+	t.exec(`INSERT INTO labels VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+		int64(queue), int64(p.first), p.id, int64(p.last), int64(p.kind), p.weight, p.expires, p.notifiableUntil)
+}
+
+func (p *label) detach(t tx, queue accountKey) {
+	t.exec(`DELETE FROM labels WHERE queue = $1 AND first_seq = $2 AND parcel = $3`, int64(queue), int64(p.first), p.id)
 }
 
 // parcel is a row being put together, from letters in ascending order.
 type parcel struct {
 	label
-	notifiableUntil int64
-	letters         []byte
+	letters []byte
 }
 
 // weightInParcel is close to Weight, and the same with or without a shared envelope at hand.
@@ -50,8 +62,8 @@ func weightInParcel(letter *store.Letter) int64 {
 	return int64(letter.Weight())
 }
 
-func (p *parcel) add(letter *store.Letter) {
-	if len(p.letters) == 0 {
+func (p *label) describe(letter *store.Letter) {
+	if p.weight == 0 {
 		p.first, p.kind, p.expires = letter.Seq, letter.Kind, math.MaxInt64
 	}
 	p.last = letter.Seq
@@ -60,6 +72,10 @@ func (p *parcel) add(letter *store.Letter) {
 	if letter.Notifiable() {
 		p.notifiableUntil = max(p.notifiableUntil, letter.Expires)
 	}
+}
+
+func (p *parcel) add(letter *store.Letter) {
+	p.describe(letter)
 	if sharesEnvelope(letter) {
 		bare := *letter
 		bare.Envelope = nil
@@ -85,10 +101,11 @@ func (l *ledger) insertParcels(queue accountKey, letters []*store.Letter) {
 		letters = letters[n:]
 
 		l.totals.lastParcel++
-		l.exec(`INSERT INTO parcels (id, queue, first_seq, last_seq, kind, weight, expires, notifiable_until, tag, recipient, letters)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-			l.totals.lastParcel, int64(queue), int64(p.first), int64(p.last), int64(p.kind), p.weight, p.expires,
-			p.notifiableUntil, l.tagOf(queue, first), first.Recipient[:], p.letters)
+		p.id = l.totals.lastParcel
+		p.attach(l, queue)
+		l.exec(`INSERT INTO parcels (id, queue, first_seq, kind, weight, expires, tag, recipient, letters)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
+			p.id, int64(queue), int64(p.first), int64(p.kind), p.weight, p.expires, l.tagOf(queue, first), first.Recipient[:], p.letters)
 	}
 }
 

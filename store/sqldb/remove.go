@@ -25,7 +25,7 @@ func (s *search) wants(letter *store.Letter) bool {
 func locate(t tx, searches []*search) error {
 	for _, s := range searches {
 		slices.Sort(s.seqs)
-		t.query(`SELECT id, first_seq, last_seq FROM parcels WHERE queue = $1 AND first_seq <= $2 AND last_seq >= $3`, func(r row) error {
+		t.query(`SELECT parcel, first_seq, last_seq FROM labels WHERE queue = $1 AND first_seq <= $2 AND last_seq >= $3`, func(r row) error {
 			if i, _ := slices.BinarySearch(s.seqs, store.Seq(r.int(1))); s.seqs[i] <= store.Seq(r.int(2)) {
 				s.parcels = append(s.parcels, r.int(0))
 			}
@@ -69,15 +69,22 @@ type cut struct {
 	goes   func(*store.Letter) bool
 }
 
+// remainder is what a cut leaves of a parcel.
+type remainder struct {
+	queue accountKey
+	was   label
+	kept  parcel
+}
+
 // cut deletes letters, and rewrites the parcels that keep some. It takes each parcel once, and
 // needs the totals to have been read.
 func (l *ledger) cut(cuts []cut) error {
-	// In slices, so that SQLite still has in its cache the pages that it has just read.
+	// In slices, which bounds the remainders in memory.
 	const slice = 256
 	slices.SortFunc(cuts, func(a, b cut) int { return cmp.Compare(a.parcel, b.parcel) })
 	billers := map[proto.ID]*biller{}
+	remainders := make([]remainder, 0, min(len(cuts), slice))
 	for cuts := range slices.Chunk(cuts, slice) {
-		var changed []parcel
 		for _, c := range cuts {
 			openParcel(l, c.parcel, func(recipient proto.ID, letters []byte) error {
 				b := billers[recipient]
@@ -85,17 +92,17 @@ func (l *ledger) cut(cuts []cut) error {
 					b = new(l.biller(&recipient))
 					billers[recipient] = b
 				}
-				kept, gone := parcel{label: label{id: c.parcel}}, false
+				r := remainder{b.last.queue.key, label{id: c.parcel}, parcel{label: label{id: c.parcel}}}
 				err := eachLetter(recipient, letters, func(letter *store.Letter) {
+					r.was.describe(letter)
 					if c.goes(letter) {
-						gone = true
 						l.count(b.bill(l, letter), costOf(letter), -1)
 					} else {
-						kept.add(letter)
+						r.kept.add(letter)
 					}
 				})
-				if gone {
-					changed = append(changed, kept)
+				if r.kept.weight < r.was.weight {
+					remainders = append(remainders, r)
 				}
 				return err
 			})
@@ -103,18 +110,22 @@ func (l *ledger) cut(cuts []cut) error {
 		if err := l.wait(); err != nil {
 			return err
 		}
-		for i := range changed {
-			changed[i].rewrite(l)
+		for i := range remainders {
+			remainders[i].save(l)
 		}
+		remainders = remainders[:0]
 	}
 	return nil
 }
 
-func (p *parcel) rewrite(t tx) {
+func (r *remainder) save(l *ledger) {
+	r.was.detach(l, r.queue)
+	p := &r.kept
 	if len(p.letters) == 0 {
-		t.exec(`DELETE FROM parcels WHERE id = $1`, p.id)
+		l.discard(r.was)
 		return
 	}
-	t.exec(`UPDATE parcels SET first_seq = $2, last_seq = $3, weight = $4, expires = $5, notifiable_until = $6, letters = $7
-		WHERE id = $1`, p.id, int64(p.first), int64(p.last), p.weight, p.expires, p.notifiableUntil, p.letters)
+	p.attach(l, r.queue)
+	l.exec(`UPDATE parcels SET first_seq = $2, weight = $3, expires = $4, letters = $5 WHERE id = $1`,
+		p.id, int64(p.first), p.weight, p.expires, p.letters)
 }

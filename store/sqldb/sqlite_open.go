@@ -45,6 +45,7 @@ func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
 		}
 		return nil, fmt.Errorf("cannot open the database %s: %w", path, err)
 	}
+	db.mayTrash.Store(true)
 	return db.start(e), nil
 }
 

@@ -96,7 +96,7 @@ func TestDeliveredAndExpiredMailLeavesTheFiles(t *testing.T) {
 	})
 
 	collect(t, db, user(5))
-	for _, table := range []statement{"parcels", "usage", "bodies", "envelopes"} {
+	for _, table := range []statement{"labels", "usage", "bodies", "envelopes"} {
 		var rows int64
 		if must(t, db.get(t.Context(), "SELECT count(*) FROM "+table, intInto(&rows))); rows != 0 {
 			t.Errorf("%s keeps %d rows", table, rows)

@@ -54,7 +54,7 @@ func unblock(t tx, id []byte) {
 // UnblockIfDelivered implements store.Standings.
 func (db *DB) UnblockIfDelivered(ctx context.Context, id proto.ID) (bool, error) {
 	var nukeWaits bool
-	err := db.account(ctx, func(l *ledger) error { // whose lock keeps a new nuke out meanwhile
+	err := db.withLedger(ctx, func(l *ledger) error { // whose lock keeps a new nuke out meanwhile
 		l.query(`SELECT 1 `+singles+`AND kind = $4 LIMIT 1`, found(&nukeWaits), db.whose(id, l.now, int64(store.Nuke))...)
 		err := l.wait()
 		if err == nil && !nukeWaits {

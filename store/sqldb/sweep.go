@@ -3,6 +3,7 @@ package sqldb
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -11,7 +12,8 @@ import (
 )
 
 const (
-	// sweepEvery leaves time for a second try within the minute that deleted mail may linger.
+	// Deleted mail may linger for a minute. At worst it just misses one sweep that takes this long,
+	// and is wiped at the end of the next.
 	sweepEvery = 20 * time.Second
 	// One slice of a chore takes at most so many rows, and about so much mail.
 	choreRows   int64 = 256
@@ -20,7 +22,9 @@ const (
 
 // A chore deletes one small slice of what has expired, and tells whether to call it again. Each
 // slice is a transaction, so commits get their turn in between.
-var chores = []func(*ledger) (more bool, err error){expireMail, expireBlocks, expireVouchers}
+type chore func(*ledger) (more bool, err error)
+
+var chores = []chore{emptyTrash, expireMail, expireBlocks, expireVouchers}
 
 func (db *DB) sweepOn(ctx context.Context, ticker clockwork.Ticker) {
 	defer ticker.Stop()
@@ -37,32 +41,38 @@ func (db *DB) sweepOn(ctx context.Context, ticker clockwork.Ticker) {
 // Sweep deletes what has expired, and wipes all that is deleted from SQLite's files. The DB calls
 // it by itself. With nothing to do it writes nothing.
 func (db *DB) Sweep(ctx context.Context) error {
-	var failed error
-	scrub := func() { failed = errors.Join(failed, db.explain(ctx, db.engine.scrub(ctx))) }
-	scrubbed := db.opts.Clock.Now()
-	for _, chore := range chores {
-		for more := true; more; {
-			if err := db.account(ctx, func(l *ledger) (err error) {
-				more, err = chore(l)
-				return err
-			}); err != nil {
-				failed, more = errors.Join(failed, err), false
-			}
-			if db.opts.Clock.Since(scrubbed) >= sweepEvery {
-				scrub()
-				scrubbed = db.opts.Clock.Now()
-			}
+	for {
+		more, err := db.work(ctx, chores, sweepEvery)
+		if err = errors.Join(err, db.explain(ctx, db.engine.scrub(ctx))); err != nil || !more {
+			return err
 		}
 	}
-	scrub()
-	return failed
+}
+
+// work gives chores a slice in turn, so that none starves, until all are done or time is up.
+// One that fails does not stop the others.
+func (db *DB) work(ctx context.Context, chores []chore, limit time.Duration) (more bool, failed error) {
+	chores = slices.Clone(chores)
+	for start := db.opts.Clock.Now(); len(chores) > 0 && db.opts.Clock.Since(start) < limit; {
+		chores = slices.DeleteFunc(chores, func(c chore) bool {
+			err := db.withLedger(ctx, func(l *ledger) (err error) {
+				more, err = c(l)
+				return err
+			})
+			failed = errors.Join(failed, err)
+			return err != nil || !more
+		})
+	}
+	return len(chores) > 0, failed
 }
 
 func expireMail(l *ledger) (more bool, err error) {
 	expired := func(letter *store.Letter) bool { return letter.Expires <= l.now }
 	var cuts []cut
 	var weight int64
-	l.query(`SELECT id, weight FROM parcels WHERE expires <= $1 ORDER BY expires LIMIT $2`, func(r row) error {
+	l.mayTrash = false // Parcels expire with their neighbours anyway.
+	l.query(`SELECT id, weight FROM parcels WHERE expires <= $1
+		AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) ORDER BY expires LIMIT $2`, func(r row) error {
 		cuts = append(cuts, cut{r.int(0), expired})
 		if weight += r.int(1); weight >= choreWeight {
 			return errEnough

@@ -1,30 +1,46 @@
--- One row. Whoever changes parcels, usage or bodies locks it first.
+-- One row. Whoever changes a table of this file locks it first.
 CREATE TABLE totals (
     used        INTEGER NOT NULL,
     last_seq    INTEGER NOT NULL,
-    last_parcel INTEGER NOT NULL
+    last_parcel INTEGER NOT NULL,
+    trash       INTEGER NOT NULL -- its weight
 );
-INSERT INTO totals VALUES (0, 0, 0);
+INSERT INTO totals VALUES (0, 0, 0, 0);
 
 -- Letters of one recipient from one commit. Nukes and claims are parcels of one.
 CREATE TABLE parcels (
-    id               INTEGER PRIMARY KEY,
-    queue            INTEGER NOT NULL, -- the recipient's account in usage
+    id        INTEGER PRIMARY KEY,
+    queue     INTEGER NOT NULL, -- the recipient's account in usage
+    first_seq INTEGER NOT NULL,
+    kind      INTEGER NOT NULL,
+    weight    INTEGER NOT NULL,
+    expires   INTEGER NOT NULL, -- when its first letter does
+    attempts  INTEGER NOT NULL DEFAULT 0, -- to deliver an inline letter
+    due       INTEGER NOT NULL DEFAULT 0,
+    tag       BLOB, -- a nuke's share, or a claim's message id
+    recipient BLOB NOT NULL,
+    letters   BLOB NOT NULL
+);
+CREATE INDEX parcels_by_expiry ON parcels (expires);
+CREATE INDEX parcels_by_tag ON parcels (queue, tag) WHERE kind > 0;
+
+-- The parcels of each queue, in order. A parcel has either a label or a row in trash.
+CREATE TABLE labels (
+    queue            INTEGER NOT NULL,
     first_seq        INTEGER NOT NULL,
+    parcel           INTEGER NOT NULL,
     last_seq         INTEGER NOT NULL,
     kind             INTEGER NOT NULL,
     weight           INTEGER NOT NULL,
-    expires          INTEGER NOT NULL, -- when its first letter does
+    expires          INTEGER NOT NULL,
     notifiable_until INTEGER NOT NULL,
-    attempts         INTEGER NOT NULL DEFAULT 0, -- to deliver an inline letter
-    due              INTEGER NOT NULL DEFAULT 0,
-    tag              BLOB, -- a nuke's share, or a claim's message id
-    recipient        BLOB NOT NULL,
-    letters          BLOB NOT NULL
+    PRIMARY KEY (queue, first_seq, parcel)
+) WITHOUT ROWID;
+
+CREATE TABLE trash (
+    id     INTEGER PRIMARY KEY,
+    weight INTEGER NOT NULL
 );
-CREATE INDEX parcels_in_order ON parcels (queue, first_seq, last_seq, kind, weight, expires);
-CREATE INDEX parcels_by_expiry ON parcels (expires);
-CREATE INDEX parcels_by_tag ON parcels (queue, tag) WHERE kind > 0;
 
 -- What waits in each share and queue, and from each payer. An empty account has no row.
 CREATE TABLE usage (
