@@ -1,0 +1,199 @@
+package files
+
+import (
+	"io"
+
+	"wiltkey-relay/loop"
+	"wiltkey-relay/proto"
+)
+
+// Upload is one message that is scanned as it arrives, with its body decoded to disk. It serves
+// one goroutine at a time: Write, End, then Send or Keep, and always Close. All of them block.
+type Upload struct {
+	files *Files
+	plus  bool
+	post  bool
+
+	scanner *proto.Scanner // nil once it has been given up
+	kind    proto.Type     // as far as the scanner had got by then
+	meta    *proto.Meta    // nil until the body is a file
+	spool   spool
+	share   share
+	size    int64 // of the body so far, kept or not
+	refusal error
+
+	charged int          // to the budget, for scanner and meta
+	text    *loop.Buffer // a body that is no file, from End on
+}
+
+// Begin starts a WebSocket message, and does not block. plus tells whether its sender has Plus.
+func (f *Files) Begin(payer proto.ID, plus bool) *Upload {
+	u := f.newUpload(payer, plus)
+	u.scanner.Begin((*bodySink)(u))
+	return u
+}
+
+// BeginPost is Begin for the body of a REST post. If only the body will tell whether its sender has
+// Plus, presume so and call SetPlus later.
+func (f *Files) BeginPost(payer proto.ID, plus bool) *Upload {
+	u := f.newUpload(payer, plus)
+	u.post = true
+	u.scanner.BeginPost((*bodySink)(u))
+	return u
+}
+
+func (f *Files) newUpload(payer proto.ID, plus bool) *Upload {
+	return &Upload{files: f, plus: plus, scanner: new(proto.Scanner), spool: spool{files: f}, share: share{payer: payer}}
+}
+
+// Write takes the next piece of JSON text, and never fails: a refusal frees the spool at once, and
+// comes from End. The scan goes on, because the type may be last and may make the body harmless.
+func (u *Upload) Write(chunk []byte) (int, error) {
+	if u.scanner == nil {
+		return len(chunk), nil
+	}
+	if _, err := u.scanner.Write(chunk); err != nil {
+		u.giveUp(err)
+		return len(chunk), nil
+	}
+	u.refuseOnDiskError(u.spool.rest())
+	if u.recharge(); u.charged > 0 && u.files.opts.Budget.Overdrawn() {
+		u.giveUp(ErrBusy)
+	}
+	return len(chunk), nil
+}
+
+// bodySink is an Upload as its scanner sees it.
+type bodySink Upload
+
+func (b *bodySink) Write(decoded []byte) (int, error) {
+	u := (*Upload)(b)
+	u.size += int64(len(decoded))
+	if u.refusal == nil {
+		u.refuse(u.sizeRefusal())
+	}
+	if u.refusal == nil {
+		u.refuse(u.files.room.grow(&u.share, u.size))
+	}
+	if u.refusal == nil {
+		u.refuseOnDiskError(u.keep(decoded))
+	}
+	return len(decoded), nil
+}
+
+func (u *Upload) sizeRefusal() error {
+	switch {
+	case u.size > proto.MaxFile:
+		return ErrTooBig
+	case u.size >= proto.MinPlusFile && !u.plus:
+		return ErrNeedsPlus
+	}
+	return nil
+}
+
+// keep starts on the meta only once the body is a file, so that smaller ones hold no memory for it.
+func (u *Upload) keep(decoded []byte) error {
+	if u.share.isFile && u.meta == nil {
+		u.meta = new(proto.Meta)
+		if err := u.spool.replay(func(piece []byte) { _, _ = u.meta.Write(piece) }); err != nil {
+			return err
+		}
+	}
+	if u.meta != nil {
+		_, _ = u.meta.Write(decoded)
+	}
+	return u.spool.write(decoded)
+}
+
+// End finishes the message, with the results of proto.Scanner.End, which last until Close. A body
+// under proto.MinFile is in the message's Body.
+func (u *Upload) End() (*proto.Message, error) {
+	m, err := u.end()
+	if err != nil {
+		u.refuse(err)
+		u.files.refused.Add(1)
+	}
+	return m, err
+}
+
+func (u *Upload) end() (*proto.Message, error) {
+	if u.scanner == nil {
+		return &proto.Message{Type: u.kind}, u.refusal
+	}
+	m, err := u.scanner.End()
+	u.refuseOnDiskError(u.spool.rest())
+	switch {
+	case err != nil, m.Type == proto.Unknown:
+		return m, err
+	case u.sizeRefusal() != nil:
+		return m, u.sizeRefusal()
+	case u.refusal != nil, u.size >= proto.MinFile:
+		return m, u.refusal
+	case u.post && u.size > loop.Allowance && u.files.opts.Budget.Overdrawn():
+		return m, ErrBusy // nothing else bounds how many posts end at once
+	}
+	budget := u.files.opts.Budget
+	u.text = budget.Borrow(int(u.size))
+	var escaped []byte
+	err = u.spool.replay(func(piece []byte) {
+		escaped = proto.AppendText(escaped[:0], piece)
+		u.text = budget.Append(u.text, escaped)
+	})
+	m.Body = u.text.Bytes
+	return m, u.files.explain("reading an upload", err)
+}
+
+// SetPlus corrects what BeginPost was told, and fails if the body needs what the sender lacks.
+func (u *Upload) SetPlus(plus bool) error {
+	u.plus = plus
+	return u.sizeRefusal()
+}
+
+// Open reads the decoded body of a message that has ended well, until Send or Keep.
+func (u *Upload) Open() (io.ReadCloser, error) {
+	body, err := u.spool.open()
+	return body, u.files.explain("reading an upload", err)
+}
+
+// Close frees everything. It may be called more than once.
+func (u *Upload) Close() {
+	u.giveUp(io.ErrClosedPipe)
+	u.files.opts.Budget.Return(u.text)
+	u.text = nil
+}
+
+func (u *Upload) refuseOnDiskError(err error) { u.refuse(u.files.explain("spooling an upload", err)) }
+
+// refuse drops the body, unless reason is nil.
+func (u *Upload) refuse(reason error) {
+	if reason != nil {
+		u.refusal, u.meta = reason, nil
+		u.spool.discard()
+		u.files.room.leave(&u.share)
+	}
+}
+
+// giveUp drops the scanner too.
+func (u *Upload) giveUp(reason error) {
+	if u.scanner != nil {
+		u.kind, u.scanner = u.scanner.Type(), nil
+	}
+	u.refuse(reason)
+	u.recharge()
+}
+
+// recharge counts what scanner and meta retain, unless it is within a socket's fixed cost.
+func (u *Upload) recharge() {
+	retained := 0
+	if u.scanner != nil {
+		retained += u.scanner.Retained()
+	}
+	if u.meta != nil {
+		retained += u.meta.Retained()
+	}
+	if retained <= loop.Allowance {
+		retained = 0
+	}
+	u.files.opts.Budget.Charge(retained - u.charged)
+	u.charged = retained
+}
