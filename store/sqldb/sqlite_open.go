@@ -72,6 +72,9 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 	if err := migrateSQLite(writer); err != nil {
 		return err
 	}
+	if err := dropLogOnRollback(writer); err != nil {
+		return err
+	}
 	name := writer.Filename("main").String() // with links resolved
 	for _, suffix := range []string{"", "-wal", "-shm"} {
 		if err := os.Chmod(name+suffix, 0o600); err != nil {
@@ -93,7 +96,7 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 
 // connectSQLite adds a connection to pool.
 func connectSQLite(ctx context.Context, path, pragmas string, pool chan<- *sqliteConn) (*sqliteConn, error) {
-	uri := url.URL{Scheme: "file", Path: path, RawQuery: "vfs=" + wipingVFS}
+	uri := url.URL{Scheme: "file", Path: path, RawQuery: "vfs=" + vfsName}
 	conn, err := sqlite3.OpenContext(ctx, uri.String())
 	if err != nil {
 		return nil, err

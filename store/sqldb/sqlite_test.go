@@ -2,6 +2,7 @@ package sqldb
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,6 +21,7 @@ import (
 
 	"wiltkey-relay/store"
 	"wiltkey-relay/store/servicetest"
+	"wiltkey-relay/store/storetest"
 )
 
 func is(t testing.TB, err, want error) {
@@ -211,6 +213,25 @@ func TestFailedWriteSparesThoseBesideIt(t *testing.T) {
 	}
 }
 
+func TestRolledBackPagesDoNotOverwriteAnotherWriter(t *testing.T) {
+	path := tempPath(t)
+	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
+	other := opened(t)(OpenSQLite(t.Context(), path, Options{}))
+	must(t, db.Sweep(t.Context()))
+	is(t, db.write(t.Context(), func(t tx) error {
+		t.exec(`INSERT INTO secrets VALUES ('too large for the cache', $1)`, bytes.Repeat([]byte("?"), 3<<20))
+		return errEnough
+	}), store.ErrUnavailable)
+
+	want := bytes.Repeat([]byte("!"), 4<<20)
+	for _, db := range []*DB{other, db} {
+		got, err := db.Secret(t.Context(), "kept", want)
+		if must(t, err); !bytes.Equal(got, want) {
+			t.Fatal("the secret is damaged")
+		}
+	}
+}
+
 func TestUnusableFileIsRefusedAndLeftAlone(t *testing.T) {
 	path := tempPath(t)
 	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
@@ -262,3 +283,33 @@ func TestOlderFormatIsMigrated(t *testing.T) {
 		t.Fatalf("Used is %d", db.Used())
 	}
 }
+
+// A statement that scans a table would cost more with every message that waits.
+func TestStatementsUseIndexes(t *testing.T) {
+	planned := map[statement]bool{}
+	open := func(t *testing.T, clock clockwork.Clock, _ int64) storetest.Durable {
+		db := sqliteOpener(t)(t, Options{Clock: clock})
+		e := db.engine.(*sqliteEngine)
+		t.Cleanup(func() {
+			for _, pool := range []chan *sqliteConn{e.writer, e.readers, e.readers} {
+				must(t, e.with(context.Background(), pool, func(c *sqliteConn) error {
+					for s, stmt := range c.prepared {
+						planned[s] = true
+						if stmt.Status(sqlite3.STMTSTATUS_FULLSCAN_STEP, false) > 0 && !scansByDesign.MatchString(string(s)) {
+							t.Errorf("scans: %s", s)
+						}
+					}
+					return nil
+				}))
+			}
+		})
+		return db
+	}
+	storetest.Files(t, open)
+	storetest.Users(t, open)
+	if len(planned) < 40 {
+		t.Fatalf("only %d statements ran", len(planned))
+	}
+}
+
+var scansByDesign = regexp.MustCompile(`sqlite_schema|FROM trash ORDER BY`)

@@ -7,11 +7,8 @@ import (
 	"github.com/ncruces/go-sqlite3/vfs"
 )
 
-// secure_delete zeroes a row where it is deleted. But when SQLite rebalances a tree it leaves copies
-// of moved rows in the unused middle of pages, and those outlive the row. This file system zeroes
-// that space in each leaf on its way into the database file.
-// The page layout is that of https://sqlite.org/fileformat.html#b_tree_pages.
-const wipingVFS = "wiltkey"
+// vfsName names the operating system's files, wrapped in wipingFile and logFile.
+const vfsName = "wiltkey"
 
 const (
 	pageSize             = 4096
@@ -21,9 +18,9 @@ const (
 	maxPages = indexLeaf<<24 - 1
 )
 
-func init() { vfs.Register(wipingVFS, wipingFiles{vfs.Find("os").(vfs.VFSFilename)}) }
+func init() { vfs.Register(vfsName, wrappedFiles{vfs.Find("os").(vfs.VFSFilename)}) }
 
-type wipingFiles struct{ vfs.VFSFilename }
+type wrappedFiles struct{ vfs.VFSFilename }
 
 // databaseFile is what SQLite needs of the operating system's file.
 type databaseFile interface {
@@ -33,8 +30,11 @@ type databaseFile interface {
 	vfs.FileSizeHint
 }
 
-func (w wipingFiles) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.File, vfs.OpenFlag, error) {
+func (w wrappedFiles) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.File, vfs.OpenFlag, error) {
 	file, opened, err := w.VFSFilename.OpenFilename(name, flags)
+	if err == nil && flags&vfs.OPEN_WAL != 0 {
+		file = &logFile{File: file}
+	}
 	if err != nil || flags&vfs.OPEN_MAIN_DB == 0 {
 		return file, opened, err
 	}
@@ -45,6 +45,9 @@ func (w wipingFiles) OpenFilename(name *vfs.Filename, flags vfs.OpenFlag) (vfs.F
 	return wipingFile{database}, opened, nil
 }
 
+// wipingFile zeroes the unused middle of each leaf on its way into the database file. secure_delete
+// zeroes a row where it is deleted, but rebalancing a tree leaves copies of moved rows in that
+// space, which outlive the row. The layout is that of https://sqlite.org/fileformat.html#b_tree_pages.
 type wipingFile struct{ databaseFile }
 
 func (f wipingFile) WriteAt(page []byte, offset int64) (int, error) {
