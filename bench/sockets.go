@@ -60,7 +60,7 @@ var login = workload{
 				u.Visit(func() { away, visits = append(away, u), visits+1 })
 			}
 		})
-		used, counted, rate := t.measure(func() int { return visits }, float64(devices))
+		used, counted, rate := t.measure(func() int { return visits }, float64(devices), 1)
 		e.Halt()
 		e.Await("logins unfinished", func() int { return devices - len(away) })
 		t.recordCPU(cpuPerLogin, used, counted)

@@ -36,7 +36,7 @@ func (tr traffic) workload(name string) workload {
 		run: func(t *trial) {
 			e := t.engine
 			tr.begin(t)
-			used, delivered, rate := t.measure(func() int { return e.Delivered }, tr.rate(t.options))
+			used, delivered, rate := t.measure(func() int { return e.Delivered }, tr.rate(t.options), tr.step(t.options))
 			e.Drain()
 			t.recordCPU(cpuPerMessage, used, delivered)
 			t.recordLatency("", e.Latencies)
@@ -54,6 +54,14 @@ func (tr traffic) users(o *options) int {
 
 // rate is in deliveries a second.
 func (tr traffic) rate(o *options) float64 { return tr.perSocket * float64(tr.users(o)) }
+
+// step is the number of deliveries that one write causes.
+func (tr traffic) step(o *options) int {
+	if tr.grouped {
+		return tr.perWrite * (o.group - 1)
+	}
+	return tr.perWrite
+}
 
 func (tr traffic) shape(o *options) string {
 	text := fmt.Sprintf("%s sockets, %s deliveries a second", comma(tr.users(o)), comma(int(tr.rate(o))))
@@ -76,7 +84,7 @@ func (tr traffic) begin(t *trial) {
 	}
 	routes := t.connect(users)
 	turn := 0
-	t.engine.Pace(tr.rate(t.options)/float64(tr.perWrite*len(users[0].Audience)), func() {
+	t.engine.Pace(tr.rate(t.options)/float64(tr.step(t.options)), func() {
 		routes[turn].TrySend(tr.perWrite)
 		turn = (turn + 1) % len(routes)
 	})

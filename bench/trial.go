@@ -21,6 +21,8 @@ const (
 	loginsAtOnce = 128
 	// heldShare is the part of its rate that a run must reach.
 	heldShare = 0.97
+	// minSampled is ten ticks of the kernel's clock. From fewer, the system's share would be a guess.
+	minSampled = 100 * time.Millisecond
 
 	kilobyte = 1 << 10
 	megabyte = 1 << 20
@@ -89,8 +91,9 @@ func (t *trial) usage() proc.Usage {
 }
 
 // measure warms the server up under the pace that is set, and runs for the measured time. It
-// returns what the server used, and by how much count rose, which should be perSecond a second.
-func (t *trial) measure(count func() int, perSecond float64) (used proc.Usage, counted int, rate float64) {
+// returns what the server used, and by how much count rose, which should be perSecond a second,
+// in steps of the given size.
+func (t *trial) measure(count func() int, perSecond float64, step int) (used proc.Usage, counted int, rate float64) {
 	e := t.engine
 	e.Run(t.peer.warmUp)
 	e.Latencies = make(load.Durations, 0, int(perSecond*(t.seconds+1)))
@@ -98,12 +101,12 @@ func (t *trial) measure(count func() int, perSecond float64) (used proc.Usage, c
 	before, first, start := t.usage(), count(), time.Now()
 	e.Run(t.measuredTime())
 	counted = count() - first
-	rate = float64(counted) / time.Since(start).Seconds()
-	t.result.Behind = rate < heldShare*perSecond
+	seconds := time.Since(start).Seconds()
+	t.result.Behind = float64(counted+step) < heldShare*perSecond*seconds
 	if counted == 0 {
 		e.Fail(errors.New("nothing was completed in the measured time"))
 	}
-	return t.usage().Since(before), counted, rate
+	return t.usage().Since(before), counted, float64(counted) / seconds
 }
 
 func (t *trial) record(name, unit string, value float64) {
@@ -119,7 +122,7 @@ func (t *trial) recordUse(name, unit string, value float64) {
 
 func (t *trial) recordCPU(name string, used proc.Usage, count int) {
 	t.recordUse(name, "µs", used.CPU.Seconds()*1e6/float64(count))
-	if sampled := used.User + used.System; sampled > 0 {
+	if sampled := used.User + used.System; sampled >= minSampled {
 		t.recordUse("system", "%", 100*float64(used.System)/float64(sampled))
 	}
 }

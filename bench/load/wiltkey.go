@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -120,11 +119,10 @@ func (d *device) auth(challenge string) []byte {
 }
 
 func (d *device) proof(challenge string, difficulty int) []byte {
-	zeros := strings.Repeat("0", max(difficulty, 0))
-	var text []byte
-	for nonce := 0; ; nonce++ {
-		text = fmt.Appendf(text[:0], "%s%d%s", challenge, nonce, d.pubkey)
-		if sum := sha256.Sum256(text); strings.HasPrefix(hex.EncodeToString(sum[:2]), zeros) {
+	for nonce := int64(0); ; nonce++ {
+		work := proto.NewWork([]byte(challenge), nonce)
+		work.Write([]byte(d.pubkey))
+		if proto.WorkDone(work.Sum(nil), difficulty) {
 			return fmt.Appendf(nil, `{"type":"AUTH_TOKEN_ISSUE","pow_nonce":%d}`, nonce)
 		}
 	}

@@ -21,7 +21,23 @@ type Poller struct {
 // New returns a set whose Wait reports at most batch sockets.
 func New(batch int) (*Poller, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	return &Poller{fd, make([]unix.EpollEvent, batch)}, os.NewSyscallError("epoll_create1", err)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	growTable(fd)
+	return &Poller{fd, make([]unix.EpollEvent, batch)}, nil
+}
+
+// growTable makes the kernel enlarge the table of descriptors now. Left to itself it does so at each
+// power of two, and stalls the thread for tens of milliseconds in the middle of a run.
+func growTable(fd int) {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return
+	}
+	if high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, int(min(limit.Cur, 1<<20))-1); err == nil {
+		_ = unix.Close(high)
+	}
 }
 
 // Add watches a socket until it is closed.
