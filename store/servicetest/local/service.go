@@ -78,8 +78,7 @@ func (s *Service) Start() error {
 func (s *Service) Stop() error {
 	err := s.Thaw()
 	for _, server := range s.running() {
-		err = errors.Join(err, signal(server.Pid, server.program.stop))
-		<-server.exited
+		err = errors.Join(err, server.end(server.program.stop))
 	}
 	return err
 }
@@ -103,8 +102,7 @@ func (s *Service) Thaw() error { return s.signalAll(syscall.SIGCONT) }
 func (s *Service) Close() error {
 	err := s.Thaw()
 	for _, server := range s.running() {
-		err = errors.Join(err, signal(server.Pid, server.program.orphaned))
-		<-server.exited
+		err = errors.Join(err, server.end(server.program.orphaned))
 	}
 	for _, server := range s.servers() {
 		err = errors.Join(err, os.RemoveAll(server.dir))
@@ -143,6 +141,21 @@ func (s *Service) alive() bool {
 	default:
 		return s.exited != nil
 	}
+}
+
+// end repeats a signal until the server exits: Redis declines to while it writes its first AOF.
+func (s *Service) end(sig syscall.Signal) error {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+		if err := signal(s.Pid, sig); err != nil {
+			return err
+		}
+		select {
+		case <-s.exited:
+			return nil
+		case <-time.After(time.Second):
+		}
+	}
+	return errors.Join(fmt.Errorf("%s did not stop, and was killed", s.program.argv[0]), s.Kill())
 }
 
 func (s *Service) signalAll(sig syscall.Signal) (err error) {
