@@ -72,7 +72,8 @@ func contract(t *testing.T, blobs store.Blobs, spoolDir string) {
 	if all := list(t, blobs); len(all) != 1 || all[0].Body != body || time.Since(all[0].Written).Abs() > time.Hour {
 		t.Errorf("listed %v", all)
 	}
-	for range blobs.List(ctx) {
+	for _, err := range blobs.List(ctx) {
+		must(t, err)
 		break
 	}
 	must(t, blobs.Delete(ctx, body))
