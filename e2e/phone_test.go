@@ -23,7 +23,9 @@ type phone struct {
 }
 
 // freshAddress is header text that gives a client limits of its own.
-func freshAddress() string { return fmt.Sprintf("2001:db8:%x:%x::1", rand.IntN(1<<16), rand.IntN(1<<16)) }
+func freshAddress() string {
+	return fmt.Sprintf("2001:db8:%x:%x::1", rand.IntN(1<<16), rand.IntN(1<<16))
+}
 
 // dial opens a socket without logging in.
 func (s *server) dial(who *client.Identity) phone {

@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"wiltkey-relay/internal/config"
+	"wiltkey-relay/internal/state"
 )
 
 // announce writes the first line of the log.
@@ -37,7 +38,7 @@ func reachableHost(bind config.Host) string {
 
 func (r *Relay) reportLimits() {
 	limits := []any{"loops", r.Limits.Cores, "max_sockets", r.maxSockets()}
-	if storage := r.stores.maxStorage(); storage != unlimited {
+	if storage := r.state.MaxStorage(); storage != state.Unlimited {
 		limits = append(limits, "max_storage", humanize.IBytes(uint64(storage)))
 	}
 	if r.Config.Plus == config.PlusEveryone {
@@ -49,7 +50,7 @@ func (r *Relay) reportLimits() {
 	if r.maxSockets() < r.Config.MaxSockets {
 		r.Log.Warn("WK_MAX_SOCKETS needs a higher descriptor limit (ulimit -n, or LimitNOFILE)", "descriptors", r.Limits.Descriptors)
 	}
-	if r.stores.maxStorage() == 0 {
+	if r.state.MaxStorage() == 0 {
 		r.Log.Warn("less than 10% of the disk is free, so no mail can be stored: make room, or set WK_MAX_STORAGE")
 	}
 }

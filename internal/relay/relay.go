@@ -3,6 +3,7 @@ package relay
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -22,6 +23,7 @@ import (
 	"wiltkey-relay/internal/router"
 	"wiltkey-relay/internal/session"
 	"wiltkey-relay/internal/sidecar"
+	"wiltkey-relay/internal/state"
 	"wiltkey-relay/limiter"
 	"wiltkey-relay/loop"
 )
@@ -54,8 +56,7 @@ type Relay struct {
 	stop    func() error
 
 	budget   *loop.Budget
-	stores   *stores
-	keys     *keyring
+	state    *state.State
 	resolver *limiter.Resolver
 	guard    *limiter.Guard
 	gate     *gate.Gate
@@ -64,6 +65,17 @@ type Relay struct {
 	hub      *session.Hub
 	server   *loop.Server
 	sidecar  *sidecar.Server
+
+	// What the optional parts add to the core, before it is made.
+	routerOptions router.Options
+	hubOptions    session.Options
+	routes        []sidecar.Route
+	capabilities  []string
+
+	cluster clusterPart
+	bridge  bridgePart
+	play    playPart
+	admin   adminPart
 }
 
 // Start opens the stores and the port.
@@ -72,7 +84,14 @@ func Start(opts Options) (*Relay, error) {
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.stop = sync.OnceValue(r.takeDown)
 	r.announce()
-	for _, step := range []func() error{r.openStores, r.loadKeys, r.startRules, r.listen} {
+	steps := []func() error{
+		r.openState, r.checkLeftBehind, r.startResolver,
+		r.prepareCluster, r.prepareBridge, r.preparePlay,
+		r.startRules,
+		r.startCluster, r.startBridge, r.startPlay,
+		r.listen, r.startAdmin,
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, r.Stop())
 		}
@@ -100,53 +119,93 @@ func (r *Relay) onStopDo(closer func()) {
 	r.onStop(func() error { closer(); return nil })
 }
 
-func (r *Relay) startRules() error {
-	c, s := &r.Config, r.stores
-	r.guard = limiter.NewGuard(s.counter, c.HTTPRatePerMin)
-	capabilities := []string{"group_fanout"}
-	if c.TestMode {
-		capabilities = append(capabilities, "test_mode")
+func (r *Relay) openState() (err error) {
+	if r.state, err = state.Open(r.ctx, state.Options{Config: r.Config, Clock: r.Clock, Log: r.Log}); err == nil {
+		r.onStop(r.state.Close)
 	}
-	r.gate = gate.New(gate.Options{
-		Devices: s.db, Counter: s.counter, Guard: r.guard, Resolver: r.resolver, Clock: r.Clock, Log: r.Log,
-		Difficulty: c.IssuanceDifficulty, DailyPerAddress: c.IssuanceDailyIP, Puzzle: c.ChallengeMode,
-		ClosedEnrolment: c.Enrolment == config.EnrolmentClosed, Capabilities: capabilities,
-	})
+	return err
+}
 
-	lastSeq, _ := s.db.LastSeq(r.ctx) // with the database down, the clock alone must do
-	r.router = router.New(router.Options{
-		Mail: s.mail, Standings: s.db, Lanes: s.lanes(r.Limits.Cores), LastSeq: lastSeq,
-		EveryoneHasPlus: c.Plus == config.PlusEveryone, Budget: r.budget, Clock: r.Clock, Log: r.Log,
+// startResolver hashes addresses with a key of its own until the database yields the shared one.
+func (r *Relay) startResolver() error {
+	r.resolver = limiter.NewResolver(r.Config.TrustedProxies, []byte(rand.Text()), r.Log)
+	load := func() error {
+		key, err := r.state.Keys.Address(r.ctx)
+		if err == nil {
+			r.resolver.SetKey(key)
+			_, err = r.state.Keys.Signing(r.ctx) // so that a backup of a new relay has it
+		}
+		return err
+	}
+	if r.state.DB.Healthy() {
+		return load()
+	}
+	r.background.Go(func() {
+		for r.state.DB.Ready(r.ctx) == nil {
+			if load() == nil {
+				return
+			}
+		}
+		if err := r.state.DB.Ready(r.ctx); r.ctx.Err() == nil {
+			r.fail(err)
+		}
 	})
+	return nil
+}
+
+// lanes is how many commits may be under way at once. SQLite has one writer.
+func (r *Relay) lanes() int {
+	const most = 8
+	if r.Config.PostgresURL == "" {
+		return 1
+	}
+	return min(r.Limits.Cores, most)
+}
+
+func (r *Relay) startRules() (err error) {
+	c, s := &r.Config, r.state
+	o := r.routerOptions
+	o.Mail, o.Standings, o.Lanes, o.EveryoneHasPlus = s.Mail, s.DB, r.lanes(), c.Plus == config.PlusEveryone
+	o.Budget, o.Clock, o.Log = r.budget, r.Clock, r.Log
+	o.LastSeq, _ = s.DB.LastSeq(r.ctx) // with the database down, the clock alone must do
+	r.router = router.New(o)
 	r.onStop(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), storingTime)
 		defer cancel()
 		return r.router.Close(ctx)
 	})
 
-	var err error
 	r.files, err = files.New(files.Options{
-		SpoolDir: filepath.Join(c.DataDir, "spool"), Bodies: s.db, Claims: s.db, Offers: s.db, Blobs: s.blobs,
-		Router: r.router, Counter: s.counter, Budget: r.budget, TokenKey: r.keys.downloadKey, Clock: r.Clock, Log: r.Log,
+		SpoolDir: filepath.Join(c.DataDir, state.SpoolDir), Bodies: s.DB, Claims: s.DB, Offers: s.DB, Blobs: s.Blobs,
+		Router: r.router, Counter: s.Counter, Budget: r.budget, TokenKey: s.Keys.Download, Clock: r.Clock, Log: r.Log,
 	})
 	if err != nil {
 		return err
 	}
 	r.onStopDo(r.files.Close)
+
+	r.guard = limiter.NewGuard(s.Counter, c.HTTPRatePerMin)
+	capabilities := append([]string{"group_fanout"}, r.capabilities...)
+	if c.TestMode {
+		capabilities = append(capabilities, "test_mode")
+	}
+	r.gate = gate.New(gate.Options{
+		Devices: s.DB, Counter: s.Counter, Guard: r.guard, Resolver: r.resolver, Clock: r.Clock, Log: r.Log,
+		Difficulty: c.IssuanceDifficulty, DailyPerAddress: c.IssuanceDailyIP, Puzzle: c.ChallengeMode,
+		ClosedEnrolment: c.Enrolment == config.EnrolmentClosed, Capabilities: capabilities,
+	})
 	return nil
 }
 
-func (r *Relay) listen() error {
-	c, s := &r.Config, r.stores
-	r.hub = session.NewHub(session.Options{
-		Gate: r.gate, Router: r.router, Files: r.files, Resolver: r.resolver, Counter: s.counter,
-		Loops: r.Limits.Cores, Log: r.Log,
-	})
+func (r *Relay) listen() (err error) {
+	s, o := r.state, r.hubOptions
+	o.Gate, o.Router, o.Files, o.Resolver, o.Counter = r.gate, r.router, r.files, r.resolver, s.Counter
+	o.Loops, o.Log = r.Limits.Cores, r.Log
+	r.hub = session.NewHub(o)
 	r.sidecar = sidecar.New(sidecar.Options{
-		Router: r.router, Mail: s.mail, Vouchers: s.db, Standings: s.db, Files: r.files, Gate: r.gate,
-		Guard: r.guard, Resolver: r.resolver, Counter: s.counter, TestMode: c.TestMode, Clock: r.Clock, Log: r.Log,
+		Router: r.router, Mail: s.Mail, Vouchers: s.DB, Standings: s.DB, Files: r.files, Gate: r.gate, Routes: r.routes,
+		Guard: r.guard, Resolver: r.resolver, Counter: s.Counter, TestMode: r.Config.TestMode, Clock: r.Clock, Log: r.Log,
 	})
-	var err error
 	r.server, err = loop.Listen(r.listenAddress(), loop.Options{
 		Loops: r.Limits.Cores, MaxSockets: r.maxSockets(), Refusal: session.Busy, Open: r.hub.Open,
 		Budget: r.budget, Clock: r.Clock, Log: r.Log,
@@ -189,7 +248,7 @@ func (r *Relay) takeDown() error {
 	if r.server != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), partingTime)
 		defer cancel()
-		r.background.Go(func() { r.sidecar.Shutdown(ctx) })
+		r.background.Go(func() { _ = r.sidecar.Shutdown(ctx) })
 		r.server.Shutdown(ctx)
 		r.hub.Close(ctx)
 	}

@@ -101,6 +101,9 @@ func (l *lane) conclude(ctx context.Context, o *outgoing, refusal error, now tim
 		if o.post.kind == store.Nuke {
 			refusal = l.block(ctx, o.recipient, now)
 		}
+		if r.opts.Courier != nil && !r.Online(o.recipient) {
+			r.opts.Courier.Waiting(o.recipient)
+		}
 		if o.wake && r.opts.Waker != nil && proto.Notifiable(o.post.contentType) {
 			r.opts.Waker.Wake(o.recipient, o.post.from.ID, o.post.contentType)
 		}

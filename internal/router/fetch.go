@@ -57,5 +57,8 @@ func (l *lane) liftSpentBlock(ctx context.Context, id proto.ID, standing *store.
 	l.noteStoreError(err, now)
 	if lifted {
 		standing.BlockedUntil = 0
+		if courier := l.router.opts.Courier; courier != nil {
+			courier.Blocked(id, 0)
+		}
 	}
 }

@@ -93,7 +93,7 @@ func (l *lane) overloaded() bool { return l.load() >= overloadedAt }
 
 // store takes over an item's post.
 func (l *lane) store(recipient proto.ID, it item, wake bool) {
-	o := outgoing{recipient: recipient, seq: it.seq, post: it.post, forced: it.state == live, wake: wake}
+	o := outgoing{recipient: recipient, seq: it.seq, post: it.post, expires: it.post.origin.Expires, forced: it.state == live, wake: wake}
 	l.bytes.Add(o.cost())
 	l.mu.Lock()
 	defer l.mu.Unlock()

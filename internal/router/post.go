@@ -31,6 +31,7 @@ type Post struct {
 	body        store.BodyID
 	broadcast   bool
 	durable     bool
+	origin      Origin
 
 	memory []byte // holds frame, contentType and envelope
 }
@@ -114,6 +115,19 @@ func (p *Post) Durable() *Post {
 	return p
 }
 
+// Origin is what a message brings along from another relay. Its zero fields are set afresh.
+type Origin struct {
+	Seq     store.Seq
+	Expires int64
+	Hops    uint8
+}
+
+// From marks a post for one recipient as carried from another relay.
+func (p *Post) From(origin Origin) *Post {
+	p.origin = origin
+	return p
+}
+
 func framedTyping(sender proto.ID, status []byte) *Post {
 	p := borrowPost(fieldRoom + 6*len(status))
 	p.wrap(frame.MaxHeader, len(proto.AppendPeerTyping(p.memory[frame.MaxHeader:frame.MaxHeader], sender, status)))
@@ -137,7 +151,7 @@ func AppendOffer(dst []byte, l *store.Letter) []byte {
 // letter is the post as the store keeps it for one recipient. It borrows the post's memory.
 func (p *Post) letter(recipient proto.ID, seq store.Seq) store.Letter {
 	l := store.Letter{
-		Recipient: recipient, Sender: p.from.ID, Payer: p.from.Payer, Seq: seq,
+		Recipient: recipient, Sender: p.from.ID, Payer: p.from.Payer, Seq: seq, Hops: p.origin.Hops,
 		Kind: p.kind, ContentType: p.contentType, Envelope: p.envelope, Size: p.size, Body: p.body,
 	}
 	if p.kind == store.Offer || p.kind == store.Inline {

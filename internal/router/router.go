@@ -34,6 +34,19 @@ type Waker interface {
 	Wake(recipient, sender proto.ID, contentType []byte)
 }
 
+// Courier carries mail to other relays, and hears what it needs for that. Its methods must not
+// block, call the router, or keep a slice.
+type Courier interface {
+	// Arrived tells of a login.
+	Arrived(user proto.ID)
+	// Waiting tells that mail has been stored for a user who has no socket on any node.
+	Waiting(user proto.ID)
+	// Typing gives it a typing status for such a user.
+	Typing(from, to proto.ID, status []byte)
+	// Blocked tells that a nuke block is in force, or with 0 that it has been lifted.
+	Blocked(user proto.ID, until int64)
+}
+
 // Options configure a Router.
 type Options struct {
 	Mail      store.Mail
@@ -44,11 +57,12 @@ type Options struct {
 	LastSeq store.Seq
 	// EveryoneHasPlus gives all mail the longer hold.
 	EveryoneHasPlus bool
-	// Waker may be nil.
-	Waker  Waker
-	Budget *loop.Budget
-	Clock  clockwork.Clock
-	Log    *slog.Logger
+	// Waker and Courier may be nil.
+	Waker   Waker
+	Courier Courier
+	Budget  *loop.Budget
+	Clock   clockwork.Clock
+	Log     *slog.Logger
 }
 
 // shardCount is enough that loops seldom meet at a lock.

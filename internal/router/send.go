@@ -27,7 +27,10 @@ func (r *Router) Send(p *Post, to proto.ID) error {
 		return r.countRefusal(ErrBusy)
 	}
 	p.from.pending.Add(1)
-	it := item{post: p.retain(), seq: s.nextSeqLocked(p.accepted), weight: int32(len(p.frame)), state: unsettled}
+	it := item{post: p.retain(), seq: p.origin.Seq, weight: int32(len(p.frame)), state: unsettled}
+	if it.seq == 0 {
+		it.seq = s.nextSeqLocked(p.accepted)
+	}
 	if live {
 		u.newest.pushLocked(it)
 		return nil
@@ -90,7 +93,9 @@ func (r *Router) Typing(from proto.ID, to proto.ID, status []byte) {
 	s := r.shardOf(&to)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if u := s.users[to]; u != nil && u.newest.fitsLocked(fieldRoom) {
+	if u := s.users[to]; u == nil && r.opts.Courier != nil {
+		r.opts.Courier.Typing(from, to, status)
+	} else if u != nil && u.newest.fitsLocked(fieldRoom) {
 		p := framedTyping(from, status)
 		u.newest.pushLocked(item{post: p, weight: int32(len(p.frame)), state: fleeting})
 		s.counts.typing++

@@ -56,6 +56,9 @@ func (r *Router) Join(id proto.ID, standing store.Standing, outbox Outbox) *Sock
 	}
 	s.counts.sockets++
 	socket.fetchLocked(true)
+	if r.opts.Courier != nil {
+		r.opts.Courier.Arrived(id)
+	}
 	return socket
 }
 

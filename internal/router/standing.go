@@ -29,6 +29,9 @@ func (r *Router) reloadStanding(ctx context.Context, id proto.ID) error {
 	if err != nil {
 		return err
 	}
+	if r.opts.Courier != nil {
+		r.opts.Courier.Blocked(id, standings[0].BlockedUntil)
+	}
 	s := r.shardOf(&id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,6 +46,14 @@ func (u *user) setStandingLocked(standing store.Standing) {
 	for standing.Access == store.Barred && u.newest != nil {
 		u.newest.evictLocked()
 	}
+}
+
+// Online tells whether a user has a socket on this node.
+func (r *Router) Online(id proto.ID) bool {
+	s := r.shardOf(&id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.users[id] != nil
 }
 
 // HasPlus tells whether a user of this standing has Plus at a Unix time.

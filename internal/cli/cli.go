@@ -1,0 +1,38 @@
+// Package cli is the relay's command line: with no arguments it serves, and each other command has
+// a file of its own.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"wiltkey-relay/internal/config"
+)
+
+const dotenv = ".env"
+
+// Main runs the command in os.Args, and returns the exit status.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	root := &cobra.Command{
+		Use: "wiltkey-relay", Short: "A relay for the WiltKey messenger",
+		Args: cobra.NoArgs, RunE: serve, SilenceErrors: true, SilenceUsage: true,
+	}
+	root.AddCommand(checkCommand(), importCommand())
+	if err := root.ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+func loadSettings() (config.Config, error) { return config.Load(os.Environ(), dotenv) }
+
+func newLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }

@@ -1,0 +1,5 @@
+package relay
+
+type adminPart struct{}
+
+func (r *Relay) startAdmin() error { return nil }

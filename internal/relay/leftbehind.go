@@ -1,0 +1,3 @@
+package relay
+
+func (r *Relay) checkLeftBehind() error { return nil }
