@@ -28,7 +28,7 @@ type body struct {
 	request  *Request
 	declared int64 // negative if the head does not say
 	read     int64
-	waited   time.Duration
+	lag      time.Duration // behind minBodyRate; a fast start earns no credit
 	ended    bool
 }
 
@@ -45,11 +45,10 @@ func (b *body) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	r, start := b.request, time.Now()
-	credit := time.Duration(b.read)*time.Second/minBodyRate - b.waited
-	_ = r.conn.SetReadDeadline(start.Add(r.server.limits.stall + min(credit, 0))) // on a closed socket, the read fails
+	_ = r.conn.SetReadDeadline(start.Add(r.server.limits.stall - b.lag)) // on a closed socket, the read fails
 	n, err := r.HTTP.RequestBodyStream().Read(p)
 	b.read += int64(n)
-	b.waited += time.Since(start)
+	b.lag = max(b.lag+time.Since(start)-time.Duration(n)*time.Second/minBodyRate, 0)
 	switch {
 	case b.read > r.route.MaxBody:
 		return 0, r.errBodyTooLong()

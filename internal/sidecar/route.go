@@ -41,15 +41,13 @@ func (s *Server) builtInRoutes() []Route {
 		// The app deletes its device token on any 403 from here.
 		{Method: http.MethodGet, Path: "/api/v1/queue/status", Handle: s.status, BanStatus: http.StatusTooManyRequests},
 		{Method: http.MethodGet, Path: "/api/v1/file", Handle: s.download, Unlimited: true},
+		{Method: http.MethodPost, Path: "/api/v1/entitlement", Handle: s.entitlementWithoutGoogle},
 	}
 }
 
 func routesByPath(lists ...[]Route) map[string]*Route {
 	byPath := make(map[string]*Route)
 	for _, route := range slices.Concat(lists...) {
-		if byPath[route.Path] != nil {
-			panic("sidecar: two routes for " + route.Path)
-		}
 		route.BanStatus, route.MaxBody = cmp.Or(route.BanStatus, http.StatusForbidden), cmp.Or(route.MaxBody, MaxBody)
 		byPath[route.Path] = &route
 	}

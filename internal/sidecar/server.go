@@ -39,7 +39,7 @@ type Options struct {
 	Resolver  *limiter.Resolver
 	Counter   limiter.Counter
 	TestMode  bool
-	// Routes are served beside the built-in ones.
+	// Routes are served beside the built-in ones, and replace those of the same path.
 	Routes []Route
 	Clock  clockwork.Clock
 	Log    *slog.Logger
