@@ -144,6 +144,24 @@ func TestFileWithoutMetaArrivesAsOneMessage(t *testing.T) {
 	s.awaitEntries("files", 0)
 }
 
+func TestFilesOnPostgresAndS3(t *testing.T) {
+	s := start(t, append(servicetest.Postgres(t).Env(), servicetest.S3(t).Env()...)...)
+	a, b, file := s.newcomer(), s.newcomer(), filestest.Envelope(1<<20)
+	a.tell(b.ID, file)
+	offer := b.expect("FILE_OFFER")
+	must(t, b.SendJSON(map[string]string{"type": "REQUEST_PENDING_FILES"}))
+	path := b.downloadPath(b.expect("FILE_OFFER"))
+	if s.fetch(200, path) != file || s.fetch(206, path, "Range", "bytes=1000-99999") != file[1000:100_000] {
+		t.Fatal("wrong bytes")
+	}
+	b.acknowledge(offer)
+	s.fetch(404, path)
+
+	history := "[" + file + "]"
+	a.tell(b.ID, history)
+	b.hear(a.ID, history)
+}
+
 func TestEightLargeFilesPassInConstantMemory(t *testing.T) {
 	if testing.Short() {
 		t.Skip("moves 720 MB")

@@ -126,13 +126,10 @@ func TestKeepStoresAnyBodyWithinItsAllowance(t *testing.T) {
 
 func TestSendRateAndPagesOfOffers(t *testing.T) {
 	r := filestest.New(t)
-	sent := 0
-	for ; sent < 30 && send(t, r, photo, bob) == nil; sent++ {
+	for range 20 {
+		must(t, send(t, r, photo, bob))
 	}
 	wantError(t, send(t, r, photo, bob), files.ErrTooFast)
-	if sent != 20 {
-		t.Fatalf("%d files passed at once", sent)
-	}
 	r.Time.Skip(15 * time.Second)
 	must(t, send(t, r, photo, bob))
 
