@@ -24,7 +24,10 @@ const (
 // slice is a transaction, so commits get their turn in between.
 type chore func(*ledger) (more bool, err error)
 
-var chores = []chore{emptyTrash, expireMail, expireBlocks, expireVouchers}
+var chores = []chore{
+	emptyTrash, expireMail, expireBlocks, expireVouchers,
+	expireStories, expirePurchases, expireRows("budgets"), expireRows("certificates"), expireRows("push_tokens"),
+}
 
 func (db *DB) sweepOn(ctx context.Context, ticker clockwork.Ticker) {
 	defer ticker.Stop()
