@@ -24,7 +24,7 @@ func (s *Socket) catchUpLocked() {
 	case s.window != nil || s.fetching:
 	case s.occupied:
 		s.outbox.Poke()
-	case s.user.behind && s.user.newest == s:
+	case s.user.behind && s.servesLocked():
 		s.fetchLocked(false)
 	}
 }
@@ -32,7 +32,12 @@ func (s *Socket) catchUpLocked() {
 func (s *Socket) fetchLocked(login bool) {
 	u := s.user
 	u.behind, s.fetching = false, true
-	u.shard.lane.fetch(fetch{socket: s, skip: slices.Clone(s.offered), login: login})
+	f := fetch{socket: s, skip: slices.Clone(s.offered), login: login}
+	if u.placing > 0 {
+		u.deferred = append(u.deferred, f)
+	} else {
+		u.shard.lane.fetch(f)
+	}
 }
 
 // receive takes the answer to fetchLocked, and tells whether to ask again after a pause. standing
@@ -48,15 +53,17 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 		u.setStandingLocked(*standing)
 	}
 	starved := weight > allowance && u.shard.router.opts.Budget.Spent()
-	if u.newest != s || starved {
+	if !s.servesLocked() || starved {
 		for _, it := range items {
 			it.post.Release()
 		}
-		if u.newest != s {
+		if !s.servesLocked() {
+			s.catchUpLocked()
 			return false
 		}
 		items = nil
 	}
+	items = u.dropRepeatsLocked(items)
 
 	// Mail that was held back may follow the page only if nothing in the store belongs between.
 	u.behind = u.behind || page.More || starved
@@ -115,7 +122,7 @@ func (s *Socket) retry() {
 	u := s.user
 	u.shard.mu.Lock()
 	defer u.shard.mu.Unlock()
-	if u.newest == s {
+	if s.servesLocked() {
 		u.fallBehindLocked()
 	}
 }

@@ -22,13 +22,10 @@ func (l *lane) commit(ctx context.Context, now time.Time) {
 	refusals, err := r.opts.Mail.Commit(ctx, l.letters, p.removals)
 	r.commits.Add(1)
 	l.noteStoreError(err, now)
-	for i := range accepted {
-		refusal := err
-		if refusals != nil {
-			refusal = refusals[i]
-		}
-		l.conclude(ctx, &accepted[i], refusal, now)
+	if refusals == nil {
+		refusals = slices.Repeat([]error{err}, len(accepted))
 	}
+	l.conclude(ctx, accepted, refusals, now)
 	for _, removal := range p.removals {
 		l.forgetStranded(removal)
 		if err != nil {
@@ -89,26 +86,42 @@ func (l *lane) screen(ctx context.Context, now int64) []outgoing {
 	return accepted
 }
 
-// conclude acts on the store's answer for one letter.
-func (l *lane) conclude(ctx context.Context, o *outgoing, refusal error, now time.Time) {
+// conclude acts on the store's answers. The senders hear last, so that whatever they send on
+// getting their receipt comes behind.
+func (l *lane) conclude(ctx context.Context, letters []outgoing, refusals []error, now time.Time) {
 	r := l.router
-	if refusal != nil && o.forced {
-		l.strand(*o)
-		return
-	}
-	if refusal == nil {
-		r.stored.Add(1)
-		if o.post.kind == store.Nuke {
+	stored := letters[:0]
+	for i, o := range letters {
+		refusal := refusals[i]
+		if refusal == nil && o.post.kind == store.Nuke {
 			refusal = l.block(ctx, o.recipient, now)
 		}
-		if r.opts.Courier != nil && !r.Online(o.recipient) {
-			r.opts.Courier.Waiting(o.recipient)
-		}
-		if o.wake && r.opts.Waker != nil && proto.Notifiable(o.post.contentType) {
-			r.opts.Waker.Wake(o.recipient, o.post.from.ID, o.post.contentType)
+		switch {
+		case refusal == nil:
+			stored = append(stored, o)
+		case o.forced:
+			l.strand(o)
+		default:
+			l.finish(&o, refusal)
 		}
 	}
-	l.finish(o, refusal)
+	r.stored.Add(int64(len(stored)))
+
+	var elsewhere map[proto.ID]bool
+	if r.opts.Remote != nil {
+		elsewhere = l.spreadNews(ctx, stored)
+	}
+	for i := range stored {
+		if o := &stored[i]; !elsewhere[o.recipient] {
+			if r.opts.Courier != nil && !r.Online(o.recipient) {
+				r.opts.Courier.Waiting(o.recipient)
+			}
+			if o.wake && r.opts.Waker != nil && proto.Notifiable(o.post.contentType) {
+				r.opts.Waker.Wake(o.recipient, o.post.from.ID, o.post.contentType)
+			}
+		}
+		l.finish(&stored[i], nil)
+	}
 }
 
 func (l *lane) block(ctx context.Context, id proto.ID, now time.Time) error {
@@ -123,11 +136,9 @@ func (l *lane) block(ctx context.Context, id proto.ID, now time.Time) error {
 // finish ends the lane's care for a letter.
 func (l *lane) finish(o *outgoing, refusal error) {
 	if refusal != nil {
-		o.post.refuse(l.router.countRefusal(refusal))
+		refusal = l.router.countRefusal(refusal)
 	}
-	if !o.forced {
-		o.post.from.settle()
-	}
+	o.post.conclude(refusal, o.forced)
 	l.bytes.Add(-o.cost())
 	o.post.Release()
 }

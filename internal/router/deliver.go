@@ -53,7 +53,7 @@ func (s *Socket) Fill(out []byte, now Moment, uploading bool) ([]byte, News) {
 		out = s.writeLocked(out, now, &news)
 	}
 	if w := s.window; w != nil {
-		urgent := s.user.behind || s.occupied || s.user.newest != s
+		urgent := s.user.behind || s.occupied || !s.servesLocked()
 		if w.unpinged > 0 && (urgent || w.pingBy != 0 && now.Monotonic >= w.pingBy) {
 			out = s.pingLocked(out, now.Monotonic)
 		}
@@ -89,7 +89,7 @@ func (s *Socket) writeLocked(out []byte, now Moment, news *News) []byte {
 		case unsettled:
 			it.state = live
 			counts.deliveredLive(wall - it.post.accepted)
-			it.post.from.settle()
+			it.post.written()
 		default:
 			w.takePost(it).Release()
 			counts.queued++
@@ -187,6 +187,11 @@ func (s *Socket) Confirm(payload []byte) bool {
 				removed = make([]store.Seq, 0, w.written-n)
 			}
 			removed = append(removed, it.seq)
+		} else if it.state == live {
+			it.post.conclude(nil, true)
+		}
+		if r := shard.router; r.opts.Remote != nil && it.state != offer && int64(it.seq)%MaxNodes != r.nodeNumber.Load() {
+			shard.confirmed.add(&s.user.id, it.seq)
 		}
 		w.forget(it)
 	}

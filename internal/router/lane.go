@@ -51,6 +51,7 @@ type lane struct {
 type batch struct {
 	letters  []outgoing
 	removals []store.Removal
+	lookups  []lookup
 	fetches  []fetch
 	chores   []func(context.Context) // run behind the commit
 	urgent   bool
@@ -137,6 +138,25 @@ func (l *lane) fetch(f fetch) {
 	l.wake.Poke()
 }
 
+func (l *lane) locate(q lookup) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.inbox.lookups = append(l.inbox.lookups, q)
+	l.wake.Poke()
+}
+
+// later runs chore on the lane, behind a commit of all that it was given before.
+func (l *lane) later(chore func(context.Context)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.laterLocked(chore)
+}
+
+func (l *lane) laterLocked(chore func(context.Context)) {
+	l.inbox.chores = append(l.inbox.chores, chore)
+	l.hurryLocked()
+}
+
 // hurry has whatever the lane holds committed now.
 func (l *lane) hurry() {
 	if l.bytes.Load() > 0 {
@@ -153,7 +173,7 @@ func (l *lane) hurryLocked() {
 	}
 }
 
-// do runs chore on the lane, behind a commit of all that it was given before, and waits for it.
+// do is later, and waits for the chore.
 func (l *lane) do(ctx context.Context, chore func(context.Context) error) error {
 	done := make(chan error, 1)
 	l.mu.Lock()
@@ -161,8 +181,7 @@ func (l *lane) do(ctx context.Context, chore func(context.Context) error) error 
 		l.mu.Unlock()
 		return store.ErrUnavailable
 	}
-	l.inbox.chores = append(l.inbox.chores, func(ctx context.Context) { done <- chore(ctx) })
-	l.hurryLocked()
+	l.laterLocked(func(ctx context.Context) { done <- chore(ctx) })
 	l.mu.Unlock()
 	select {
 	case err := <-done:
@@ -194,7 +213,7 @@ func (l *lane) run() {
 		l.work(now, closing != nil)
 		var giveUp <-chan struct{}
 		if closing != nil {
-			if len(l.stranded) == 0 || closing.Err() != nil {
+			if len(l.stranded) == 0 && l.drained() || closing.Err() != nil {
 				return
 			}
 			giveUp = closing.Done()
@@ -206,6 +225,12 @@ func (l *lane) run() {
 		case <-giveUp:
 		}
 	}
+}
+
+func (l *lane) drained() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.inbox.hasWrites() && len(l.inbox.lookups)+len(l.inbox.chores) == 0
 }
 
 func (l *lane) setTimer(timer clockwork.Timer, now time.Time) {
@@ -243,7 +268,7 @@ func (l *lane) collect() (closing context.Context) {
 	p := &l.pending
 	p.letters = append(p.letters, in.letters...)
 	p.removals = append(p.removals, in.removals...)
-	p.fetches, p.chores, p.urgent = in.fetches, in.chores, in.urgent
+	p.lookups, p.fetches, p.chores, p.urgent = in.lookups, in.fetches, in.chores, in.urgent
 	return closing
 }
 
@@ -261,18 +286,24 @@ func (l *lane) work(now time.Time, closing bool) {
 		l.retryLeftovers()
 	}
 	p := &l.pending
-	if p.hasWrites() && (p.urgent || closing || !now.Before(l.nextCommit) || l.fetchNeedsCommit()) {
+	if p.hasWrites() && (p.urgent || closing || !now.Before(l.nextCommit) || l.readNeedsCommit()) {
 		l.commit(ctx, now)
 		l.nextCommit = now.Add(commitEvery)
 	}
 	for _, chore := range p.chores {
 		chore(ctx)
 	}
+	l.lookUp(ctx, p.lookups, now)
 	l.answer(ctx, p.fetches, now)
-	p.chores, p.fetches = nil, nil
+	p.chores, p.lookups, p.fetches = nil, nil, nil
 }
 
-func (l *lane) fetchNeedsCommit() bool {
+func (l *lane) readNeedsCommit() bool {
+	for i := range l.pending.lookups {
+		if _, ok := l.touched[l.pending.lookups[i].user]; ok {
+			return true
+		}
+	}
 	for _, f := range l.pending.fetches {
 		if _, ok := l.touched[f.socket.user.id]; ok {
 			return true

@@ -9,15 +9,20 @@ import (
 	"wiltkey-relay/store"
 )
 
-// complainEvery spaces out a lane's log lines about the store.
-const complainEvery = time.Minute
+const (
+	// complainEvery spaces out a lane's log lines about the store.
+	complainEvery = time.Minute
+	// maxUnremoved bounds the removals that a lane remembers. Past it, mail may be delivered again.
+	maxUnremoved = 200_000
+)
 
 // leftovers is what a lane owes its users while the store fails. It belongs to the lane's goroutine.
 type leftovers struct {
 	// stranded is accepted mail that the store would not take. It is delivered from here meanwhile.
 	stranded map[proto.ID][]outgoing
 	// unremoved is confirmed mail that the store may still hold.
-	unremoved map[proto.ID][]store.Seq
+	unremoved      map[proto.ID][]store.Seq
+	unremovedCount int
 	// unanswered is the sockets whose last page was not whole: true if for want of a healthy
 	// store, false if for want of memory.
 	unanswered    map[*Socket]bool
@@ -32,14 +37,17 @@ func (l *lane) retryLeftovers() {
 		l.pending.letters = append(l.pending.letters, letters...)
 		l.router.stranded.Add(-int64(len(letters)))
 	}
-	for id, seqs := range l.unremoved {
-		l.touch(id)
-		l.pending.removals = append(l.pending.removals, store.Removal{Recipient: id, Seqs: seqs})
-	}
-	l.pending.urgent = l.pending.urgent || len(l.stranded)+len(l.unremoved) > 0
-	l.stranded, l.unremoved = nil, nil
-
+	l.stranded = nil
 	healthy := l.router.opts.Mail.Healthy()
+	if healthy {
+		for id, seqs := range l.unremoved {
+			l.touch(id)
+			l.pending.removals = append(l.pending.removals, store.Removal{Recipient: id, Seqs: seqs})
+		}
+		l.unremoved, l.unremovedCount = nil, 0
+	}
+	l.pending.urgent = l.pending.urgent || l.pending.hasWrites()
+
 	for socket, needsStore := range l.unanswered {
 		if healthy || !needsStore {
 			delete(l.unanswered, socket)
@@ -106,6 +114,9 @@ func (l *lane) mergeStranded(id proto.ID, page *store.Page) {
 }
 
 func (l *lane) keepUnremoved(removal store.Removal) {
+	if l.unremovedCount += len(removal.Seqs); l.unremovedCount > maxUnremoved {
+		return
+	}
 	if l.unremoved == nil {
 		l.unremoved = map[proto.ID][]store.Seq{}
 	}

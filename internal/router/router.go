@@ -5,14 +5,17 @@
 // if the pong stays out, it goes through a journal lane into the store (lane.go, commit.go). A
 // user for whom the store may hold mail is "behind": new mail is stored too, and each time their
 // window is empty they get the next page, until they have caught up (backlog.go).
+//
+// In a cluster, the node with a user's newest socket serves them (presence.go), and the others
+// reach it through a route (route.go).
 package router
 
 import (
 	"context"
-	"encoding/binary"
 	"hash/maphash"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -57,7 +60,8 @@ type Options struct {
 	LastSeq store.Seq
 	// EveryoneHasPlus gives all mail the longer hold.
 	EveryoneHasPlus bool
-	// Waker and Courier may be nil.
+	// Waker, Courier and Remote may be nil.
+	Remote  Remote
 	Waker   Waker
 	Courier Courier
 	Budget  *loop.Budget
@@ -76,6 +80,9 @@ type Router struct {
 	lanes   []*lane
 	running sync.WaitGroup
 	journalCounts
+
+	nodeNumber atomic.Int64
+	clockAhead atomic.Int64 // microseconds
 }
 
 // shard is the users whose ids hash to it. Its lock guards them and their sockets, and is taken
@@ -88,6 +95,9 @@ type shard struct {
 	users   map[proto.ID]*user
 	lastSeq store.Seq
 	counts  shardCounts
+	// In a cluster.
+	routes    map[proto.ID]*route
+	confirmed confirmed
 }
 
 // user is someone with at least one socket here.
@@ -98,6 +108,20 @@ type user struct {
 	standing store.Standing
 	// behind tells that the store may hold mail that newest has not had.
 	behind bool
+
+	// In a cluster, away tells that another node serves the user. While placing counts answers
+	// that are awaited, fetches are deferred.
+	away     bool
+	placing  int32
+	deferred []fetch
+}
+
+// servedLocked returns a user whose mail goes to a socket of this node, or nil.
+func (s *shard) servedLocked(id *proto.ID) *user {
+	if u := s.users[*id]; u != nil && !u.away {
+		return u
+	}
+	return nil
 }
 
 // New starts a router.
@@ -130,7 +154,7 @@ func (r *Router) Close(ctx context.Context) error {
 
 // shardOf hashes with a secret, since a sender may invent ids.
 func (r *Router) shardOf(id *proto.ID) *shard {
-	return &r.shards[maphash.Comparable(r.seed, binary.LittleEndian.Uint64(id[:]))%shardCount]
+	return &r.shards[maphash.Comparable(r.seed, idStart(id))%shardCount]
 }
 
 // A sequence is the microseconds since seqEpoch, above nodeBits that tell the nodes of a cluster
@@ -138,9 +162,12 @@ func (r *Router) shardOf(id *proto.ID) *shard {
 const (
 	seqEpoch = 1_767_225_600 * int64(time.Second/time.Microsecond) // 2026-01-01
 	nodeBits = 10
+	// MaxNodes is how many nodes a cluster may have.
+	MaxNodes = 1 << nodeBits
 )
 
 func (s *shard) nextSeqLocked(unixMicro int64) store.Seq {
-	s.lastSeq = store.Seq(max(int64(s.lastSeq)>>nodeBits+1, unixMicro-seqEpoch) << nodeBits)
+	tick := max(int64(s.lastSeq)>>nodeBits+1, unixMicro+s.router.clockAhead.Load()-seqEpoch)
+	s.lastSeq = store.Seq(tick<<nodeBits | s.router.nodeNumber.Load())
 	return s.lastSeq
 }

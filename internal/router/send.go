@@ -18,31 +18,62 @@ func (r *Router) Send(p *Post, to proto.ID) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	u := s.users[to]
-	if u != nil && p.kind != store.Nuke && shutOut(u.standing, p.accepted/1e6) {
-		return r.countRefusal(ErrBlocked)
+	u := s.servedLocked(&to)
+	if err := s.screenLocked(u, p); err != nil {
+		return err
 	}
-	live := u != nil && !p.durable && !u.behind && u.newest.fitsLocked(len(p.frame))
-	if !live && s.lane.overloaded() {
+	if t := s.routeLocked(u, &to); t == nil {
+		s.placeLocked(u, &to, s.newItemLocked(p))
+	} else if len(p.frame) > allowance && r.opts.Budget.Overdrawn() {
 		return r.countRefusal(ErrBusy)
+	} else {
+		t.pushLocked(s.newItemLocked(p))
 	}
+	return nil
+}
+
+// screenLocked refuses what can be refused at once. u is nil for a user who is not served here.
+func (s *shard) screenLocked(u *user, p *Post) error {
+	if u != nil && p.kind != store.Nuke && shutOut(u.standing, p.accepted/1e6) {
+		return s.router.countRefusal(ErrBlocked)
+	}
+	if s.lane.overloaded() && !u.takesLiveLocked(p) {
+		return s.router.countRefusal(ErrBusy)
+	}
+	return nil
+}
+
+func (u *user) takesLiveLocked(p *Post) bool {
+	return u != nil && !p.durable && !u.behind && u.newest.fitsLocked(len(p.frame))
+}
+
+// newItemLocked accepts a post for one recipient.
+func (s *shard) newItemLocked(p *Post) item {
 	p.from.pending.Add(1)
 	it := item{post: p.retain(), seq: p.origin.Seq, weight: int32(len(p.frame)), state: unsettled}
 	if it.seq == 0 {
 		it.seq = s.nextSeqLocked(p.accepted)
 	}
-	if live {
+	return it
+}
+
+// placeLocked gives an item to its recipient's socket, or else to the store.
+func (s *shard) placeLocked(u *user, to *proto.ID, it item) {
+	if u.takesLiveLocked(it.post) {
 		u.newest.pushLocked(it)
-		return nil
+	} else {
+		s.storeLocked(u, to, it)
 	}
+}
+
+func (s *shard) storeLocked(u *user, to *proto.ID, it item) {
 	if u != nil && u.newest.fetching {
 		u.newest.spillLocked(false)
 	}
-	s.lane.store(to, it, u == nil || u.newest.silent)
+	s.lane.store(*to, it, u == nil || u.newest.silent)
 	if u != nil {
 		u.fallBehindLocked()
 	}
-	return nil
 }
 
 // shutOut tells whether a user may not receive mail at this time.
@@ -93,12 +124,30 @@ func (r *Router) Typing(from proto.ID, to proto.ID, status []byte) {
 	s := r.shardOf(&to)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if u := s.users[to]; u == nil && r.opts.Courier != nil {
-		r.opts.Courier.Typing(from, to, status)
-	} else if u != nil && u.newest.fitsLocked(fieldRoom) {
+	u := s.servedLocked(&to)
+	t := s.routeLocked(u, &to)
+	if t == nil {
+		s.typeLocked(u, from, to, status)
+		return
+	}
+	p := borrowPost(len(status))
+	p.from, p.contentType, p.accepted = &Sender{ID: from}, append(p.memory[:0], status...), t.since
+	t.pushLocked(item{post: p, weight: int32(len(p.memory)), state: fleeting})
+}
+
+func (s *shard) typeLocked(u *user, from, to proto.ID, status []byte) {
+	if u != nil {
+		u.typeLocked(from, status)
+	} else if courier := s.router.opts.Courier; courier != nil {
+		courier.Typing(from, to, status)
+	}
+}
+
+func (u *user) typeLocked(from proto.ID, status []byte) {
+	if u.newest.fitsLocked(fieldRoom) {
 		p := framedTyping(from, status)
 		u.newest.pushLocked(item{post: p, weight: int32(len(p.frame)), state: fleeting})
-		s.counts.typing++
+		u.shard.counts.typing++
 	}
 }
 

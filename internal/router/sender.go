@@ -27,6 +27,8 @@ type Sender struct {
 	// Outbox is poked when a post is refused, and when what Await waits for has happened.
 	Outbox Outbox
 
+	home Home // in place of Outbox, for one message from another node
+
 	pending atomic.Int32 // posts that have not taken effect, counted for each recipient
 	waiting atomic.Bool
 	refused atomic.Bool
@@ -54,6 +56,29 @@ func (s *Sender) Refusals() []error {
 func (s *Sender) settle() {
 	if s.pending.Add(-1) == 0 && s.waiting.Load() && s.waiting.Swap(false) {
 		s.Outbox.Poke()
+	}
+}
+
+// written notes that a post has gone to one recipient's live socket.
+func (p *Post) written() {
+	if home := p.from.home; home != nil {
+		home.Taken()
+	} else {
+		p.from.settle()
+	}
+}
+
+// conclude notes that a post has been confirmed, stored or refused for one recipient. written tells
+// that it had gone to a socket before.
+func (p *Post) conclude(refusal error, written bool) {
+	switch home := p.from.home; {
+	case home != nil:
+		home.Done(refusal)
+	case !written:
+		if refusal != nil {
+			p.refuse(refusal)
+		}
+		p.from.settle()
 	}
 }
 

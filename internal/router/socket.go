@@ -14,6 +14,7 @@ const maxSockets = 4
 type Socket struct {
 	user   *user
 	outbox Outbox
+	login  int64 // in a cluster: when, by its clock
 
 	// Guarded by the user's shard.
 	older   *Socket
@@ -46,7 +47,10 @@ func (r *Router) Join(id proto.ID, standing store.Standing, outbox Outbox) *Sock
 		u.newest.standDownLocked(false)
 	}
 	socket := &Socket{user: u, outbox: outbox, older: u.newest}
-	u.newest = socket
+	if r.opts.Remote != nil {
+		socket.login = int64(s.nextSeqLocked(r.opts.Clock.Now().UnixMicro()))
+	}
+	u.newest, u.away = socket, false
 	count := 0
 	for each := socket; each != nil; each = each.older {
 		if count++; count > maxSockets {
@@ -55,6 +59,7 @@ func (r *Router) Join(id proto.ID, standing store.Standing, outbox Outbox) *Sock
 		}
 	}
 	s.counts.sockets++
+	u.announceLocked()
 	socket.fetchLocked(true)
 	if r.opts.Courier != nil {
 		r.opts.Courier.Arrived(id)
@@ -83,17 +88,23 @@ func (s *Socket) leaveLocked() {
 			newer = newer.older
 		}
 		newer.older, s.older = s.older, nil
+		u.announceLocked()
 		return
 	}
 	s.standDownLocked(s.older == nil)
 	u.newest, s.older = s.older, nil
 	if u.newest == nil {
 		delete(u.shard.users, u.id)
+		u.announceLocked()
 		return
 	}
 	u.newest.offered = nil
+	u.announceLocked()
 	u.fallBehindLocked()
 }
+
+// servesLocked tells whether the socket is the one that gets its user's mail.
+func (s *Socket) servesLocked() bool { return s.user.newest == s && !s.user.away }
 
 func (s *Socket) evictLocked() {
 	s.evicted = true
@@ -193,7 +204,7 @@ func (s *Socket) Standing() store.Standing {
 func (s *Socket) Newest() bool {
 	s.user.shard.mu.Lock()
 	defer s.user.shard.mu.Unlock()
-	return s.user.newest == s
+	return s.servesLocked()
 }
 
 // Occupy sends the socket's mail to the store while its outbox writes one long frame, and so

@@ -10,16 +10,16 @@ import (
 	"wiltkey-relay/store"
 )
 
-// reasons are the refusals that senders are told of, by the names that Stats gives them. The last
-// stands for every other error.
+// reasons are the refusals that senders are told of, by the names that Stats gives them. The first
+// stands for every other error. Their places are their codes, so new ones go last.
 var reasons = [...]reason{
+	{"store_unavailable", store.ErrUnavailable},
 	{"blocked", ErrBlocked},
 	{"busy", ErrBusy},
 	{"share_full", store.ErrShareFull},
 	{"queue_full", store.ErrQueueFull},
 	{"sender_full", store.ErrSenderFull},
 	{"storage_full", store.ErrStorageFull},
-	{"store_unavailable", store.ErrUnavailable},
 }
 
 type reason struct {
@@ -55,12 +55,25 @@ type journalCounts struct {
 
 // countRefusal is the way of every refusal. It returns the reason without the store's details.
 func (r *Router) countRefusal(err error) error {
-	i := slices.IndexFunc(reasons[:], func(known reason) bool { return errors.Is(err, known.err) })
-	if i < 0 {
-		i = len(reasons) - 1
+	code := RefusalCode(err)
+	r.refused[code].Add(1)
+	return Refusal(code)
+}
+
+// RefusalCode is how a refusal travels between nodes.
+func RefusalCode(err error) uint8 {
+	if i := slices.IndexFunc(reasons[:], func(known reason) bool { return errors.Is(err, known.err) }); i >= 0 {
+		return uint8(i)
 	}
-	r.refused[i].Add(1)
-	return reasons[i].err
+	return 0
+}
+
+// Refusal undoes RefusalCode.
+func Refusal(code uint8) error {
+	if int(code) >= len(reasons) {
+		code = 0
+	}
+	return reasons[code].err
 }
 
 // Stats are a router's counts since it started, and its present load.
