@@ -36,6 +36,7 @@ func (s *Server) builtInRoutes() []Route {
 		{Method: http.MethodGet, Path: "/", Handle: introduce, Unlimited: true},
 		{Method: http.MethodGet, Path: "/ping", Handle: s.ping, Unlimited: true},
 		{Method: http.MethodGet, Path: socketPath, Handle: handBack, Unlimited: true},
+		{Method: http.MethodGet, Path: AddressPath, Handle: s.reportAddress},
 		{Method: http.MethodGet, Path: "/api/v1/pow/challenge", Handle: s.challenge},
 		{Method: http.MethodPost, Path: "/api/v1/queue/post", Handle: s.post, MaxBody: proto.MaxWireMessage},
 		// The app deletes its device token on any 403 from here.
