@@ -22,10 +22,13 @@ func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	root := &cobra.Command{
-		Use: "wiltkey-relay", Short: "A relay for the WiltKey messenger",
-		Args: cobra.NoArgs, RunE: serve, SilenceErrors: true, SilenceUsage: true,
+		Use: "wiltkey-relay", Short: "A relay for the WiltKey messenger. Without a command, it serves.", Version: Version(),
+		RunE: serve, SilenceErrors: true, SilenceUsage: true,
 	}
 	root.AddCommand(checkCommand(), importCommand())
+	root.AddCommand(operatorCommands()...)
+	root.CompletionOptions.HiddenDefaultCmd = true
+	listSettingsInHelp(root)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1

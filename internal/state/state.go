@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/gofrs/flock"
 	"github.com/jonboulle/clockwork"
@@ -29,6 +30,9 @@ const (
 	DatabaseFile = "relay.db"
 	SpoolDir     = "spool"
 	lockFile     = "lock"
+	// turnFile is locked by whoever is trying for lockFile, and by a visitor throughout. So a relay
+	// waits for a visitor, and for no other relay.
+	turnFile = "turn"
 )
 
 // ErrInUse tells that another process has the data folder.
@@ -39,6 +43,9 @@ type Options struct {
 	Config config.Config
 	Clock  clockwork.Clock
 	Log    *slog.Logger
+	// Visitor opens the stores for a moment, for an operator's command. With Postgres it needs no data
+	// folder and may run beside any relay, so it has no Blobs unless they are in a bucket.
+	Visitor bool
 }
 
 // State is the open stores. It is safe for concurrent use.
@@ -92,10 +99,24 @@ func Clustered(c *config.Config) bool {
 	return c.PostgresURL != "" && c.RedisAddr != "" && c.BucketEndpoint != ""
 }
 
-func (s *State) lockDataDir(context.Context) error {
+func (s *State) withoutFolder() bool { return s.opts.Visitor && s.opts.Config.PostgresURL != "" }
+
+func (s *State) lockDataDir(ctx context.Context) error {
+	if s.withoutFolder() {
+		return nil
+	}
 	dir := s.opts.Config.DataDir
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("WK_DATA_DIR: %w", err)
+	}
+	turn := flock.New(filepath.Join(dir, turnFile))
+	if _, err := turn.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+		return fmt.Errorf("WK_DATA_DIR: %w", err)
+	}
+	if s.opts.Visitor {
+		s.closers = append(s.closers, turn.Unlock)
+	} else {
+		defer turn.Close()
 	}
 	lock := flock.New(filepath.Join(dir, lockFile))
 	if locked, err := lock.TryLock(); err != nil {
@@ -112,7 +133,7 @@ func (s *State) lockDataDir(context.Context) error {
 
 func (s *State) openDatabase(ctx context.Context) (err error) {
 	c := &s.opts.Config
-	opts := sqldb.Options{Clock: s.opts.Clock, Log: s.opts.Log, Exclusive: !Clustered(c), MaxStorage: s.roomInSQL}
+	opts := sqldb.Options{Clock: s.opts.Clock, Log: s.opts.Log, Exclusive: !Clustered(c), Visitor: s.opts.Visitor, MaxStorage: s.roomInSQL}
 	if c.PostgresURL != "" {
 		if s.DB, err = sqldb.OpenPostgres(ctx, string(c.PostgresURL), opts); err != nil {
 			return fmt.Errorf("POSTGRES_URL: %w", err)
@@ -144,6 +165,9 @@ func (s *State) openRedis(context.Context) (err error) {
 func (s *State) openBlobs(context.Context) (err error) {
 	c := &s.opts.Config
 	if c.BucketEndpoint == "" {
+		if s.withoutFolder() {
+			return nil
+		}
 		if s.Blobs, err = blob.NewDisk(c.LocalStorageDir); err != nil {
 			return fmt.Errorf("WK_LOCAL_STORAGE_DIR: %w", err)
 		}

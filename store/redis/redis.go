@@ -53,6 +53,7 @@ type Store struct {
 	log        *slog.Logger
 	maxStorage func() int64
 	watch      *watch.Watch
+	failures   atomic.Int64
 
 	// client is replaced after each outage, so that no stale socket or topology survives one.
 	client  atomic.Pointer[rueidis.Client]
@@ -113,6 +114,9 @@ func (s *Store) Close() {
 // Healthy tells, without blocking, whether every master answered the last probe.
 func (s *Store) Healthy() bool { return s.watch.Healthy() }
 
+// Failures counts the calls that were sent to Redis and failed.
+func (s *Store) Failures() int64 { return s.failures.Load() }
+
 // Client returns the client in use, unless Redis is unreachable. An outage closes that client and
 // its subscriptions: ask again after an error. It repeats no command.
 func (s *Store) Client() (rueidis.Client, bool) {
@@ -152,6 +156,7 @@ func (s *Store) call(ctx context.Context, requests func(context.Context, rueidis
 	}
 	defer done()
 	if err := requests(ctx, client); err != nil {
+		s.failures.Add(1)
 		s.watch.Doubt()
 		return fmt.Errorf("%w: %w", store.ErrUnavailable, err)
 	}

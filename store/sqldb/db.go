@@ -26,6 +26,8 @@ type Options struct {
 	MaxStorage func() int64
 	// Exclusive refuses to share a Postgres database with any other relay.
 	Exclusive bool
+	// Visitor opens a Postgres database beside any relay, for an operator's command.
+	Visitor bool
 }
 
 // DB is a database of either kind. It is safe for concurrent use. A call that the database fails
@@ -37,6 +39,7 @@ type DB struct {
 	used      atomic.Int64
 	salt      atomic.Pointer[salt] // set before the engine runs any work
 	mayTrash  atomic.Bool
+	failures  atomic.Int64
 	nextAlarm atomic.Int64 // when a failure may be logged again
 
 	stopSweeping context.CancelFunc
@@ -103,6 +106,9 @@ func (db *DB) Ready(ctx context.Context) error { return db.engine.ready(ctx) }
 // stored shows within a second.
 func (db *DB) Used() int64 { return db.used.Load() }
 
+// Failures counts the calls that the database has failed.
+func (db *DB) Failures() int64 { return db.failures.Load() }
+
 func (db *DB) now() int64 { return db.opts.Clock.Now().Unix() }
 
 func (db *DB) read(ctx context.Context, work func(tx) error) error {
@@ -138,6 +144,9 @@ func (db *DB) get(ctx context.Context, s statement, each func(row) error, args .
 
 // explain logs an engine's error, and returns one that is fit for clients.
 func (db *DB) explain(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		db.failures.Add(1)
+	}
 	switch {
 	case err == nil, errors.Is(err, store.ErrUnavailable):
 		return err

@@ -99,6 +99,9 @@ func (e *postgresEngine) connect(ctx context.Context) (*pgx.Conn, error) {
 
 // lock waits a moment, since the server may not yet have seen a relay go that was just killed.
 func (e *postgresEngine) lock(ctx context.Context, conn *pgx.Conn) error {
+	if e.db.opts.Visitor {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	function := "pg_advisory_lock_shared"

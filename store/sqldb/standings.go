@@ -27,7 +27,7 @@ func (db *DB) Standings(ctx context.Context, ids []proto.ID) ([]store.Standing, 
 
 func readStanding(t tx, id *proto.ID, into *store.Standing) {
 	t.query(`SELECT blocked_until, plus_until, access FROM standings WHERE id = $1`, func(r row) error {
-		*into = store.Standing{BlockedUntil: r.int(0), PlusUntil: r.int(1), Access: store.Access(r.int(2))}
+		*into = store.Standing{BlockedUntil: r.int(0), PlusUntil: r.int(1), Access: Decisions(r.int(2)).access()}
 		return nil
 	}, id[:])
 }

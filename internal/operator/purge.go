@@ -1,0 +1,87 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// purged counts what went of one identity.
+type purged struct{ sent, received int }
+
+func (o *Operator) purge(ctx context.Context, ids []proto.ID, out io.Writer) error {
+	counts := make(map[proto.ID]*purged, len(ids))
+	for _, id := range ids {
+		counts[id] = new(purged)
+		// This also waits for the mail that the identity's closed sockets have handed back.
+		if err := o.refresh(ctx, id); err != nil {
+			return err
+		}
+	}
+	var failed error
+	for _, tier := range o.tiers() {
+		failed = errors.Join(failed, tier.Walk(ctx, func(letters []store.Letter) error { return purgeFrom(ctx, tier, letters, counts) }))
+	}
+	failed = errors.Join(failed, o.deleteUnclaimed(ctx), o.State.DB.Sweep(ctx))
+	for _, id := range ids {
+		fmt.Fprintf(out, "%s: deleted %d sent and %d waiting for it\n", id, counts[id].sent, counts[id].received)
+	}
+	if failed != nil {
+		return fmt.Errorf("the purge is incomplete, so run it again: %w", failed)
+	}
+	return nil
+}
+
+func purgeFrom(ctx context.Context, tier store.Mail, letters []store.Letter, counts map[proto.ID]*purged) error {
+	var removals []store.Removal
+	var tallies []*int
+	for i := range letters {
+		letter := &letters[i]
+		if to := counts[letter.Recipient]; to != nil {
+			tallies = append(tallies, &to.received)
+		} else if from := cmp.Or(counts[letter.Payer], counts[letter.Sender]); from != nil {
+			tallies = append(tallies, &from.sent)
+		} else {
+			continue
+		}
+		if len(removals) == 0 || removals[len(removals)-1].Recipient != letter.Recipient {
+			removals = append(removals, store.Removal{Recipient: letter.Recipient})
+		}
+		last := &removals[len(removals)-1]
+		last.Seqs = append(last.Seqs, letter.Seq)
+	}
+	if len(removals) == 0 {
+		return nil
+	}
+	if _, err := tier.Commit(ctx, nil, removals); err != nil {
+		return err
+	}
+	for _, tally := range tallies {
+		*tally++
+	}
+	return nil
+}
+
+// deleteUnclaimed does now what a relay does within a minute of running.
+func (o *Operator) deleteUnclaimed(ctx context.Context) error {
+	for o.State.Blobs != nil {
+		bodies, err := o.State.DB.Unclaimed(ctx, 128)
+		if err != nil || len(bodies) == 0 {
+			return err
+		}
+		for _, body := range bodies {
+			if err := o.State.Blobs.Delete(ctx, body); err != nil {
+				return err
+			}
+			if err := o.State.DB.Forget(ctx, body); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

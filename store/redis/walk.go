@@ -1,0 +1,77 @@
+package redis
+
+import (
+	"context"
+	"strings"
+
+	"github.com/redis/rueidis"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+const walkWeight = 256 << 10
+
+var walkScript = queueScript(allowedWhenFull, "walk")
+
+// Walk implements store.Walker.
+func (s *Store) Walk(ctx context.Context, visit func([]store.Letter) error) error {
+	var masters []server
+	err := s.call(ctx, func(ctx context.Context, client rueidis.Client) (err error) {
+		masters, err = survey(ctx, client)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	seen := map[tag]bool{} // SCAN may repeat a key
+	for _, master := range masters {
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+			var recipients []proto.ID
+			if recipients, cursor, err = s.scanQueues(ctx, master.client, cursor); err != nil {
+				return err
+			}
+			for _, recipient := range recipients {
+				if key := tagOf(&recipient); !seen[key] {
+					seen[key] = true
+					if err := s.walkQueue(ctx, recipient, visit); err != nil {
+						return err
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) scanQueues(ctx context.Context, node rueidis.Client, cursor uint64) (recipients []proto.ID, next uint64, err error) {
+	prefix, suffix, _ := strings.Cut(lettersKey(proto.ID{}), proto.ID{}.String())
+	err = s.call(ctx, func(ctx context.Context, _ rueidis.Client) error {
+		found, err := node.Do(ctx, node.B().Scan().Cursor(cursor).Match(prefix+"*"+suffix).Count(512).Build()).AsScanEntry()
+		for _, key := range found.Elements {
+			if id, ok := proto.ParseID([]byte(key[len(prefix) : len(key)-len(suffix)])); ok {
+				recipients = append(recipients, id)
+			}
+		}
+		next = found.Cursor
+		return err
+	})
+	return recipients, next, err
+}
+
+func (s *Store) walkQueue(ctx context.Context, recipient proto.ID, visit func([]store.Letter) error) error {
+	for after := store.Seq(0); ; {
+		var page store.Page
+		err := s.call(ctx, func(ctx context.Context, client rueidis.Client) error {
+			args := []string{decimal(s.clock.Now().Unix()), packSeqs([]store.Seq{after}), decimal(walkWeight)}
+			return readPage(&page, recipient, evaluate(ctx, client, invocation{walkScript, queueKeys(recipient), args})[0])
+		})
+		if err != nil || len(page.Letters) == 0 {
+			return err
+		}
+		after = page.Letters[len(page.Letters)-1].Seq
+		if err := visit(page.Letters); err != nil || !page.More {
+			return err
+		}
+	}
+}

@@ -1,0 +1,43 @@
+package sqldb
+
+import (
+	"bytes"
+	"context"
+
+	"wiltkey-relay/store"
+)
+
+// Walk implements store.Walker.
+func (db *DB) Walk(ctx context.Context, visit func([]store.Letter) error) error {
+	var after, last int64
+	if err := db.get(ctx, `SELECT last_parcel FROM totals`, intInto(&last)); err != nil {
+		return err
+	}
+	for {
+		var letters []store.Letter
+		var size int
+		err := db.get(ctx, `SELECT id, recipient, letters FROM parcels WHERE id > $1 AND id <= $2
+			AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) ORDER BY id LIMIT 64`, func(r row) error {
+			after, size = r.int(0), size+len(r.bytes(2))
+			err := eachLetter(idOf(r, 1), bytes.Clone(r.bytes(2)), func(letter *store.Letter) { letters = append(letters, *letter) })
+			if err == nil && size >= choreWeight {
+				return errEnough
+			}
+			return err
+		}, after, last)
+		if err != nil || len(letters) == 0 {
+			return err
+		}
+		if err := visit(letters); err != nil {
+			return err
+		}
+	}
+}
+
+// CountLetters returns how many letters wait. It reads the ledger, and none of the mail.
+func (db *DB) CountLetters(ctx context.Context) (int64, error) {
+	const accountsOfALetter = 3 // its share, its queue and its payer
+	var n int64
+	err := db.get(ctx, `SELECT CAST(sum(messages) AS BIGINT) FROM usage`, intInto(&n))
+	return n / accountsOfALetter, err
+}
