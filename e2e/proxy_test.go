@@ -173,7 +173,7 @@ func (p *frontProxy) open(status int, method, path string, body io.Reader, heade
 		request.Header.Set(header[0], header[1])
 	}
 	transport := &http.Transport{TLSClientConfig: p.reach.TLS, DialContext: p.reach.Dialer.DialContext, DisableKeepAlives: true}
-	response, err := transport.RoundTrip(request) //nolint:bodyclose // the caller does
+	response, err := transport.RoundTrip(request)
 	must(p.t, err)
 	if response.StatusCode != status {
 		p.t.Fatalf("%s %.40s: want %d, got %s", method, path, status, response.Status)
