@@ -218,7 +218,10 @@ func (l *eventLoop) open(fd int, peer netip.Addr, replay []byte) {
 
 func (l *eventLoop) dismiss(n int) {
 	for _, c := range l.conns {
-		if n > 0 && !c.dismissed {
+		if n == 0 {
+			return
+		}
+		if !c.dismissed {
 			n--
 			c.dismissed = true
 			c.call(c.handler.Leave)

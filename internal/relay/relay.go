@@ -246,6 +246,7 @@ func (r *Relay) Stop() error { return r.stop() }
 func (r *Relay) takeDown() error {
 	r.cancel()
 	if r.server != nil {
+		r.shed()
 		ctx, cancel := context.WithTimeout(context.Background(), partingTime)
 		defer cancel()
 		r.background.Go(func() { _ = r.sidecar.Shutdown(ctx) })
