@@ -1,7 +1,85 @@
 package relay
 
-type playPart struct{}
+import (
+	"errors"
+	"fmt"
 
-func (r *Relay) preparePlay() error { return nil }
+	"wiltkey-relay/internal/config"
+	"wiltkey-relay/internal/google"
+	"wiltkey-relay/internal/play"
+	"wiltkey-relay/internal/push"
+	"wiltkey-relay/internal/sidecar"
+	"wiltkey-relay/internal/stories"
+)
 
-func (r *Relay) startPlay() error { return nil }
+// playPart is Plus, attestation, push and stories.
+type playPart struct {
+	google *google.Client
+	pusher *push.Pusher // nil without FCM
+}
+
+func (r *Relay) preparePlay() (err error) {
+	r.capabilities = append(r.capabilities, "social_stories", "stories_ws")
+	if r.play.google, err = r.newGoogleClient(); err != nil {
+		return err
+	}
+	r.onStopDo(r.play.google.Close)
+	if r.play.google.CanPush() {
+		r.play.pusher = push.New(push.Options{
+			Google: r.play.google, Tokens: r.state.DB, Counter: r.state.Counter, TellSender: r.Config.PushSender, Clock: r.Clock, Log: r.Log,
+		})
+		r.routerOptions.Waker = r.play.pusher
+		r.background.Go(func() { r.play.pusher.Run(r.ctx) })
+	}
+	return nil
+}
+
+func (r *Relay) newGoogleClient() (*google.Client, error) {
+	var failed error
+	load := func(setting, path string) *google.Account {
+		if path == "" {
+			return nil
+		}
+		account, err := google.LoadAccount(path)
+		if err != nil {
+			failed = errors.Join(failed, fmt.Errorf("%s: %w", setting, err))
+		}
+		return account
+	}
+	c := &r.Config
+	opts := google.Options{
+		Play:      load("PLAY_CREDENTIALS_FILE", c.PlayCredentialsFile),
+		Integrity: load("INTEGRITY_CREDENTIALS_FILE", c.IntegrityCredentialsFile),
+		FCM:       load("FCM_CREDENTIALS_FILE", c.FCMCredentialsFile),
+
+		PackageName: c.PlayPackageName, Clock: r.Clock,
+	}
+	if failed != nil {
+		return nil, failed
+	}
+	// New judges the FCM account and the package name. Trying one alone tells which is at fault.
+	if _, err := google.New(google.Options{FCM: opts.FCM}); err != nil {
+		return nil, fmt.Errorf("FCM_CREDENTIALS_FILE: %w", err)
+	}
+	client, err := google.New(opts)
+	if err != nil {
+		return nil, fmt.Errorf("PLAY_PACKAGE_NAME: %w", err)
+	}
+	return client, nil
+}
+
+func (r *Relay) startPlay() error {
+	s := r.state
+	checks := play.New(play.Options{
+		Google: r.play.google, Devices: s.DB, Purchases: s.DB, Certificates: s.DB, Counter: s.Counter,
+		SigningKey: s.Keys.Signing, Refresh: r.router.Refresh, Clock: r.Clock, Log: r.Log,
+	})
+	r.hubOptions.Stories = stories.New(stories.Options{Store: s.DB, Blobs: s.Blobs, Files: r.files, Counter: s.Counter, Clock: r.Clock})
+	r.routes = append(r.routes, sidecar.IntegrityRoutes(checks)...)
+	r.routes = append(r.routes, sidecar.PushRoutes(r.play.pusher, s.DB)...)
+	r.routes = append(r.routes, sidecar.SocialRoutes(r.hubOptions.Stories, checks)...)
+	if r.play.google.CanCheckPurchases() && r.Config.Plus != config.PlusEveryone {
+		r.routes = append(r.routes, sidecar.EntitlementRoute(checks))
+	}
+	return nil
+}

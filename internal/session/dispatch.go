@@ -40,11 +40,27 @@ func (s *session) dispatch(m *proto.Message) {
 		s.fileReceived(m)
 	case proto.RequestPendingFiles:
 		s.listFiles()
+	case proto.PostStory:
+		s.postStory(m)
+	case proto.FetchStories:
+		s.fetchStories(m)
+	case proto.StoryReact:
+		s.reactToStory(m)
+	case proto.FetchStoryReactions:
+		s.fetchReactions(m)
+	case proto.DeleteStory:
+		s.deleteStory(m)
 	}
 }
 
 // refuse tells the client why its message had no effect. m is nil if not even its type is known.
-func (s *session) refuse(_ *proto.Message, reason error) { s.replyError(reason) }
+func (s *session) refuse(m *proto.Message, reason error) {
+	if m != nil && storyErrors[m.Type] != "" {
+		s.reply(storyFrame{}.text(m.Type, reason))
+	} else {
+		s.replyError(reason)
+	}
+}
 
 func (s *session) sendMessage(m *proto.Message) {
 	post := router.NewMessage(&s.sender, m.ContentType, m.Body, m.BodySize, s.conn.Wall())

@@ -14,6 +14,7 @@ import (
 	"wiltkey-relay/internal/files"
 	"wiltkey-relay/internal/gate"
 	"wiltkey-relay/internal/router"
+	"wiltkey-relay/internal/stories"
 	"wiltkey-relay/limiter"
 	"wiltkey-relay/loop"
 )
@@ -31,6 +32,7 @@ type Options struct {
 	Gate     *gate.Gate
 	Router   *router.Router
 	Files    *files.Files
+	Stories  *stories.Stories
 	Resolver *limiter.Resolver
 	Counter  limiter.Counter
 	// Loops is the number of event loops that the hub serves.

@@ -44,6 +44,8 @@ func (s *session) onUploaded(m *proto.Message, err error) {
 		s.refuse(m, err)
 	case m.BodySize < proto.MinFile || m.Type == proto.NukeRecipient:
 		s.dispatch(m)
+	case m.Type == proto.PostStory:
+		s.postUploadedStory(m)
 	case m.Type == proto.SendMessage || m.Type == proto.BroadcastGroupMessage:
 		if members, ok := s.members(m); ok {
 			s.sendFile(m, members)
