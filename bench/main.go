@@ -14,11 +14,14 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"wiltkey-relay/bench/chaos"
 )
 
 // subcommands are what the first argument may name in place of flags and workloads.
 var subcommands = map[string]func(args []string) error{
 	"floor": serveFloor,
+	"chaos": untilInterrupted(chaos.Main),
 }
 
 func main() {
@@ -36,6 +39,14 @@ func main() {
 func interruptible() (context.Context, context.CancelFunc) {
 	signal.Ignore(syscall.SIGPIPE)
 	return signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+}
+
+func untilInterrupted(command func(context.Context, []string) error) func([]string) error {
+	return func(args []string) error {
+		ctx, cancel := interruptible()
+		defer cancel()
+		return command(ctx, args)
+	}
 }
 
 func progress(format string, args ...any) { fmt.Fprintf(os.Stderr, format, args...) }
