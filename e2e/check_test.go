@@ -136,14 +136,15 @@ func TestCheckURLNamesTheFixAtTheRelay(t *testing.T) {
 	opts := check.Options{IdentityDir: t.TempDir()}
 	closed := start(t, "WK_ENROLMENT=closed")
 	first := checkLive(t, closed.url, opts, false, `FAIL +login +enrolment is closed.*\n.*wiltkey-relay allow [0-9a-f]{64}`)
-	checkLive(t, closed.url, opts, false, regexp.MustCompile(`allow [0-9a-f]{64}`).FindString(first))
+	must(t, closed.command(strings.Fields(regexp.MustCompile(`allow [0-9a-f]{64}`).FindString(first))...).Run())
+	checkLive(t, closed.url, opts, true, `ok +login`)
 	checkLive(t, closed.url+"/elsewhere", opts, false, `FAIL +ping.*\n.*sub-path`)
 	checkLive(t, "http://127.0.0.1:"+freePort(), opts, false, `FAIL +ping.*\n.*firewall`)
 
 	for range 3 {
 		closed.fetch(400, "/api/v1/queue/status")
 	}
-	checkLive(t, closed.url, opts, false, `FAIL +address .*banned`, `FAIL +login .*banned`)
+	checkLive(t, closed.url, check.Options{}, false, `FAIL +address .*banned`, `FAIL +login .*banned`)
 
 	full := start(t, "WK_MAX_STORAGE=1MB")
 	full.newcomer().tell(proto.ID{1}, numbered(3, 300<<10)...)
