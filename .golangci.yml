@@ -19,6 +19,11 @@ linters:
     presets:
       - std-error-handling
       - common-false-positives
+    rules:
+      # It is deprecated for trusting its peer, which in a test is our own relay.
+      - path: _test\.go
+        linters: [staticcheck]
+        text: ws.ReadFrame is deprecated
 formatters:
   enable:
     - gofmt

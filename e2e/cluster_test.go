@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -57,7 +58,9 @@ func TestRulesHoldAcrossNodes(t *testing.T) {
 		b.expect("PEER_TYPING_STATUS")
 		a.tell(b.ID, "before", file, "after")
 		b.hear(a.ID, "before")
-		if got := nodes[2].fetch(http.StatusOK, b.downloadPath(b.expectKeeping("FILE_OFFER", a.ID, "after"))); got != file {
+		offer := b.expect("FILE_OFFER")
+		b.hear(a.ID, "after")
+		if got := nodes[2].fetch(http.StatusOK, b.downloadPath(offer)); got != file {
 			t.Fatalf("another node served %d other bytes", len(got))
 		}
 	})
@@ -114,23 +117,17 @@ func TestRulesHoldAcrossNodes(t *testing.T) {
 	})
 }
 
-// expectKeeping returns the next frame, after hearing the message that must follow it.
-func (p phone) expectKeeping(kind string, from proto.ID, follower string) client.Incoming {
-	p.t.Helper()
-	m := p.expect(kind)
-	p.hear(from, follower)
-	return m
-}
-
-// health is what /readyz says.
-func (s *server) health() (status int, text string) {
-	response, err := http.Get(s.adminURL + "/readyz")
-	must(s.t, err)
-	defer response.Body.Close()
-	var body syncBuffer
-	_, err = body.buf.ReadFrom(response.Body)
-	must(s.t, err)
-	return response.StatusCode, body.String()
+// awaitHealth waits until /readyz gives this verdict, and names this cause.
+func (s *server) awaitHealth(verdict, cause string) {
+	s.t.Helper()
+	servicetest.Eventually(s.t, "/readyz says "+verdict, func() bool {
+		response, err := http.Get(s.adminURL + "/readyz")
+		must(s.t, err)
+		defer response.Body.Close()
+		text, err := io.ReadAll(response.Body)
+		must(s.t, err)
+		return strings.HasPrefix(string(text), verdict) && strings.Contains(string(text), cause)
+	})
 }
 
 // wanderer is a recipient who checks that numbered mail comes in order, with repeats only across sockets.
@@ -192,29 +189,20 @@ func TestUsersHopWhileANodeDiesAndRedisRestarts(t *testing.T) {
 	sender = nodes[0].join(sender.Identity)
 	w.readUntil(sent)
 
-	_, healthy := nodes[0].awaitHealth("is well", func(text string) bool { return !strings.Contains(text, "down") })
+	nodes[0].awaitHealth("ready", "")
 	back.redis.Kill()
-	nodes[0].awaitHealth("names Redis", func(text string) bool { return text != healthy && strings.Contains(strings.ToLower(text), "redis") })
+	nodes[0].awaitHealth("degraded", "Redis")
 	send(w.ID, 5)
 	w.readUntil(sent)
 
 	back.redis.Start()
 	nodes[2].run()
 	for _, node := range nodes {
-		node.awaitHealth("is well again", func(text string) bool { return text == healthy })
+		node.awaitHealth("ready", "")
 	}
 	hop(9, nodes...)
 	w.readUntil(sent)
 	if m, err := sender.Next(time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("the sender was told %s (%v)", m.Raw, err)
 	}
-}
-
-func (s *server) awaitHealth(what string, holds func(text string) bool) (status int, text string) {
-	s.t.Helper()
-	servicetest.Eventually(s.t, "/readyz "+what, func() bool {
-		status, text = s.health()
-		return holds(text)
-	})
-	return status, text
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net/http"
 	"strings"
 	"syscall"
 	"testing"
@@ -36,12 +35,10 @@ func TestChatOutlivesPostgresAndS3(t *testing.T) {
 	b.leave()
 	must(t, s.signal(syscall.SIGTERM))
 	s.run()
-	if status, text := s.health(); status == http.StatusOK {
-		t.Fatalf("ready without its database: %s", text)
-	}
+	s.awaitHealth("not ready", "Postgres")
 	postgres.Start()
 	bucket.Start()
-	s.awaitHealth("is well", func(text string) bool { return !strings.Contains(text, "down") })
+	s.awaitHealth("ready", "")
 	a = s.join(a.Identity)
 	a.tell(away.ID, "kept", file)
 	late := s.join(away)
@@ -57,7 +54,7 @@ func TestMailGoesToSQLWhileRedisIsDown(t *testing.T) {
 	a, away := s.newcomer(), client.NewIdentity()
 	a.tell(away.ID, "in SQL")
 	redis.Start()
-	s.awaitHealth("is well", func(text string) bool { return !strings.Contains(text, "down") })
+	s.awaitHealth("ready", "")
 	redis.Do("SCRIPT", "FLUSH")
 	a.tell(away.ID, "in Redis")
 	if !s.onDisk("in SQL") || s.onDisk("in Redis") {

@@ -47,6 +47,11 @@ func listen(s *Server, address string) (*acceptor, error) {
 		_ = unix.Close(fd)
 		return nil, fmt.Errorf("setting TCP_NODELAY: %w", err)
 	}
+	// Linux stalls a thread for tens of milliseconds each time it doubles the table of descriptors.
+	// Asking for a high one has that done once, now.
+	if high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, s.opts.MaxSockets); err == nil {
+		_ = unix.Close(high)
+	}
 	return &acceptor{server: s, addr: listener.Addr(), fd: fd}, nil
 }
 

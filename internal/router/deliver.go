@@ -182,12 +182,13 @@ func (s *Socket) Confirm(payload []byte) bool {
 	n := 0
 	for ; n < w.written && !after(w.items[n].ping, ping); n++ {
 		it := &w.items[n]
-		if it.state == stored {
+		switch it.state {
+		case stored:
 			if removed == nil {
 				removed = make([]store.Seq, 0, w.written-n)
 			}
 			removed = append(removed, it.seq)
-		} else if it.state == live {
+		case live:
 			it.post.conclude(nil, true)
 		}
 		if r := shard.router; r.opts.Remote != nil && it.state != offer && int64(it.seq)%MaxNodes != r.nodeNumber.Load() {

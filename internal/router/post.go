@@ -75,7 +75,7 @@ func NewMessage(from *Sender, contentType []byte, envelope proto.Text, size int6
 
 func framedMessage(sender proto.ID, contentType []byte, envelope proto.Text) *Post {
 	p := borrowPost(fieldRoom + 7*len(contentType) + len(envelope))
-	p.contentType = append(p.memory[:0], contentType...)
+	p.contentType = p.keep(0, contentType)
 	start := len(contentType) + frame.MaxHeader
 	text := proto.AppendNewMessageHead(p.memory[start:start], sender, contentType, "")
 	head := len(text)
@@ -84,6 +84,9 @@ func framedMessage(sender proto.ID, contentType []byte, envelope proto.Text) *Po
 	p.wrap(start, len(text))
 	return p
 }
+
+// keep copies text into the post's memory.
+func (p *Post) keep(offset int, text []byte) []byte { return append(p.memory[offset:offset], text...) }
 
 // wrap puts a frame header in front of the text at start.
 func (p *Post) wrap(start, length int) {
@@ -103,8 +106,8 @@ func NewNuke(from *Sender, envelope proto.Text, size int64, now time.Time) *Post
 // with its meta, or store.Inline.
 func NewFile(from *Sender, contentType []byte, kind store.Kind, body store.BodyID, size int64, meta proto.Text, now time.Time) *Post {
 	p := borrowPost(len(contentType) + len(meta))
-	p.contentType = append(p.memory[:0], contentType...)
-	p.envelope = append(p.memory[len(contentType):len(contentType)], meta...)
+	p.contentType = p.keep(0, contentType)
+	p.envelope = p.keep(len(contentType), meta)
 	p.from, p.kind, p.body, p.size, p.accepted = from, kind, body, size, now.UnixMicro()
 	return p.Durable()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"io"
 	"log/slog"
 	"path/filepath"
@@ -204,7 +205,7 @@ func (p *phone) read() []string {
 		f, err := ws.ReadFrame(in)
 		var m struct{ Envelope, Status string }
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return p.heard[before:]
 		case err == nil && f.Header.OpCode == ws.OpPing:
 			p.ping, p.covered = f.Payload, len(p.heard)

@@ -107,14 +107,14 @@ func (t *route) moveLocked(it *item) bool {
 	}
 	t.state = local
 	opts.Budget.Charge(-int(it.weight))
-	u := s.servedLocked(&t.user)
-	if it.state == fleeting {
+	switch u := s.servedLocked(&t.user); {
+	case it.state == fleeting:
 		s.typeLocked(u, p.from.ID, t.user, p.contentType)
 		p.Release()
-	} else if u != nil && p.kind != store.Nuke && shutOut(u.standing, p.accepted/1e6) {
+	case u.refusesLocked(p):
 		p.conclude(s.router.countRefusal(ErrBlocked), false)
 		p.Release()
-	} else {
+	default:
 		s.placeLocked(u, &t.user, *it)
 	}
 	return true

@@ -34,13 +34,17 @@ func (r *Router) Send(p *Post, to proto.ID) error {
 
 // screenLocked refuses what can be refused at once. u is nil for a user who is not served here.
 func (s *shard) screenLocked(u *user, p *Post) error {
-	if u != nil && p.kind != store.Nuke && shutOut(u.standing, p.accepted/1e6) {
+	if u.refusesLocked(p) {
 		return s.router.countRefusal(ErrBlocked)
 	}
 	if s.lane.overloaded() && !u.takesLiveLocked(p) {
 		return s.router.countRefusal(ErrBusy)
 	}
 	return nil
+}
+
+func (u *user) refusesLocked(p *Post) bool {
+	return u != nil && p.kind != store.Nuke && shutOut(u.standing, p.accepted/1e6)
 }
 
 func (u *user) takesLiveLocked(p *Post) bool {
@@ -131,7 +135,7 @@ func (r *Router) Typing(from proto.ID, to proto.ID, status []byte) {
 		return
 	}
 	p := borrowPost(len(status))
-	p.from, p.contentType, p.accepted = &Sender{ID: from}, append(p.memory[:0], status...), t.since
+	p.from, p.contentType, p.accepted = &Sender{ID: from}, p.keep(0, status), t.since
 	t.pushLocked(item{post: p, weight: int32(len(p.memory)), state: fleeting})
 }
 

@@ -46,8 +46,8 @@ func (s *session) fileReceived(m *proto.Message) {
 
 // listing is an answer to REQUEST_PENDING_FILES that goes on at the reader's pace.
 type listing struct {
-	after  store.Seq
-	paused bool
+	after      store.Seq
+	unfinished bool
 }
 
 func (s *session) listFiles() {
@@ -69,7 +69,7 @@ func (s *session) listFilesAfter(after store.Seq) {
 				s.reply(router.AppendOffer(nil, &offers[i]))
 			}
 			if more {
-				s.needTransfers().listing = listing{after: offers[len(offers)-1].Seq, paused: true}
+				s.needTransfers().listing = listing{after: offers[len(offers)-1].Seq, unfinished: true}
 			}
 		}
 	})
@@ -77,8 +77,8 @@ func (s *session) listFilesAfter(after store.Seq) {
 
 func (s *session) continueListing() {
 	l := &s.transfers.listing
-	if l.paused && s.phase == chatting && s.hold == running && s.conn.Unsent() == 0 && !s.midFrame() {
-		l.paused = false
+	if l.unfinished && s.phase == chatting && s.hold == running && s.conn.Unsent() == 0 && !s.midFrame() {
+		l.unfinished = false
 		s.listFilesAfter(l.after)
 	}
 }

@@ -90,7 +90,7 @@ func (s *session) resume() {
 	s.hold = running
 	s.flood.CreditTime(s.conn.Now(), s.conn.Now()-s.heldSince)
 	s.conn.Resume()
-	if s.transfers != nil && s.transfers.listing.paused {
+	if s.transfers != nil && s.transfers.unfinished {
 		s.conn.Poke()
 	}
 }
