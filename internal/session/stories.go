@@ -12,12 +12,8 @@ import (
 	"wiltkey-relay/store"
 )
 
-const (
-	// maxPlainFeed is the longest feed that is sent as one reply. Longer ones are streamed.
-	maxPlainFeed = 64 << 10
-	// maxLongFrames is how many a socket may have waiting when it asks for a feed.
-	maxLongFrames = 2
-)
+// maxLongFrames is how many a socket may have waiting, a new feed included.
+const maxLongFrames = 2
 
 var errFeedsWaiting = errors.New("earlier feeds are still being sent")
 
@@ -122,7 +118,7 @@ func (s *session) fetchStories(m *proto.Message) {
 		var text []byte
 		feed, err := source.Feed(ctx, id, contacts)
 		if err == nil {
-			if feed.Length > maxPlainFeed {
+			if feed.Long() {
 				return func() { s.sendLong(feed, feed.Length, nil) }
 			}
 			defer feed.Close()

@@ -17,6 +17,7 @@ import (
 const (
 	maxFeedStories = 500
 	maxFeedBytes   = 64 << 20
+	maxShortFeed   = 64 << 10
 
 	feedHead, feedTail = `{"type":"STORIES_FEED","stories":[`, `]}`
 	entryHead          = `{"id":"%s","sender_id":"%s","story_type":"%s","created_at":"%s","expires_at":"%s","bytes_used":%d,`
@@ -77,6 +78,9 @@ func (s *Stories) Feed(ctx context.Context, user proto.ID, contacts []proto.ID) 
 	return f, nil
 }
 
+// Long tells that the feed is to be streamed, not read whole.
+func (f *Feed) Long() bool { return f.Length > maxShortFeed }
+
 func (f *Feed) Read(p []byte) (int, error) {
 	for len(f.pending) == 0 {
 		if f.ended {
@@ -123,7 +127,8 @@ func (f *Feed) appendEntry(dst []byte, id uuid.UUID) ([]byte, error) {
 			f.body, f.unread = body, s.Size
 		}
 	}
-	if errors.Is(err, store.ErrNotFound) {
+	// A stream can only fail by ending its socket, which would let a broken bucket stop all chat.
+	if errors.Is(err, store.ErrNotFound) || f.Long() && errors.Is(err, store.ErrUnavailable) {
 		return dst, nil
 	} else if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package stories
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -20,6 +21,7 @@ const (
 )
 
 var (
+	errEmpty    = errors.New("ciphertext_b64 is empty")
 	errLongType = fmt.Errorf("story_type may be at most %d bytes", proto.MaxLabel)
 	errLongMeta = fmt.Errorf("media_meta may be at most %d KB", maxMeta>>10)
 )
@@ -33,6 +35,8 @@ type Draft struct {
 // NewDraft checks a POST_STORY, and copies all of it but the ciphertext. It does not block.
 func NewDraft(author proto.ID, plus bool, m *proto.Message) (*Draft, error) {
 	switch {
+	case m.BodySize == 0:
+		return nil, errEmpty
 	case len(m.StoryType) > proto.MaxLabel:
 		return nil, errLongType
 	case len(m.MediaMeta) > maxMeta:

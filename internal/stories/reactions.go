@@ -14,7 +14,7 @@ import (
 
 const maxEmojiRunes = 16
 
-var errLongEmoji = fmt.Errorf("emoji may be at most %d characters", maxEmojiRunes)
+var errEmoji = fmt.Errorf("emoji must be 1 to %d characters", maxEmojiRunes)
 
 // React replaces the user's reaction to a story.
 func (s *Stories) React(ctx context.Context, user proto.ID, storyID, emoji string) error {
@@ -22,8 +22,8 @@ func (s *Stories) React(ctx context.Context, user proto.ID, storyID, emoji strin
 	switch {
 	case err != nil:
 		return ErrNoStory
-	case utf8.RuneCountInString(emoji) > maxEmojiRunes:
-		return errLongEmoji
+	case emoji == "", utf8.RuneCountInString(emoji) > maxEmojiRunes:
+		return errEmoji
 	case s.tooSoon(ctx, "reactions:"+user.String()+":"+id.String()):
 		return ErrTooSoon
 	}
