@@ -4,6 +4,7 @@
 // one core and the load another, and every delivery is checked.
 //
 //	go run ./bench [flags] [workload…]
+//	go run ./bench chaos|siege|soak [flags]
 package main
 
 import (
@@ -16,12 +17,16 @@ import (
 	"syscall"
 
 	"wiltkey-relay/bench/chaos"
+	"wiltkey-relay/bench/siege"
+	"wiltkey-relay/bench/soak"
 )
 
 // subcommands are what the first argument may name in place of flags and workloads.
 var subcommands = map[string]func(args []string) error{
 	"floor": serveFloor,
 	"chaos": untilInterrupted(chaos.Main),
+	"siege": untilInterrupted(siege.Main),
+	"soak":  untilInterrupted(soak.Main),
 }
 
 func main() {
