@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+	"unsafe"
 
 	"github.com/jonboulle/clockwork"
 
@@ -146,11 +147,14 @@ func (r *run) copyAll(ctx context.Context) (err error) {
 
 func (r *run) expired(expires int64) bool { return expires <= r.Clock.Now().Unix() }
 
+// readOnly spares the copy of a text that may be a whole file.
+func readOnly(text string) []byte { return unsafe.Slice(unsafe.StringData(text), len(text)) }
+
 // origin names a piece of the source by its kind and what tells it from others of that kind.
 func origin(parts ...string) (o sqldb.Origin) {
 	sum := sha256.New()
 	for _, part := range parts {
-		digest := sha256.Sum256([]byte(part))
+		digest := sha256.Sum256(readOnly(part))
 		sum.Write(digest[:])
 	}
 	sum.Sum(o[:0])

@@ -1,12 +1,13 @@
 package importer
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"io"
 	"strconv"
-	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/google/uuid"
 	"github.com/redis/rueidis"
@@ -50,8 +51,8 @@ func newLetter(recipient proto.ID, senderID, contentType string, expires int64) 
 	return letter, err
 }
 
-func setEnvelope(letter *store.Letter, envelope string) {
-	letter.Envelope, letter.Size = proto.AppendText(nil, []byte(envelope)), int64(len(envelope))
+func setEnvelope(letter *store.Letter, envelope []byte) {
+	letter.Envelope, letter.Size = proto.AppendText(nil, envelope), int64(len(envelope))
 }
 
 // messageColumns are what readMessage reads.
@@ -84,7 +85,7 @@ func (r *run) copyMessages(ctx context.Context) error {
 		}
 		switch row.text() {
 		case "true":
-			setEnvelope(a.Letter, row.text())
+			setEnvelope(a.Letter, []byte(row.text()))
 			return r.add(ctx, t, a)
 		case "false":
 			return r.addFile(ctx, a, id, r.postgres.pieces("messages", "envelope", id.String()))
@@ -107,13 +108,15 @@ func (r *run) copyQueue(ctx context.Context, t *tally, s *redisSource, key, name
 	var messages, nukes order
 	copyMember := func(member rueidis.ZScore) error {
 		var m struct {
-			SenderID    string  `json:"sender_id"`
-			Envelope    *string `json:"envelope"`
-			ContentType string  `json:"content_type"`
+			SenderID    string          `json:"sender_id"`
+			Envelope    json.RawMessage `json:"envelope"`
+			ContentType string          `json:"content_type"`
 		}
-		if json.Unmarshal([]byte(member.Member), &m) != nil || m.Envelope == nil {
+		if json.Unmarshal(readOnly(member.Member), &m) != nil || !bytes.HasPrefix(m.Envelope, []byte(`"`)) || !utf8.Valid(m.Envelope) {
 			return bad("a member is not JSON with an envelope")
 		}
+		spelled := proto.Text(m.Envelope[1 : len(m.Envelope)-1])
+		envelope := spelled.AppendDecoded(spelled[:0])
 		if latest := r.Clock.Now().AddDate(1, 0, 0); member.Score > float64(latest.Unix()) {
 			return bad("a score is no expiry in Unix seconds")
 		}
@@ -129,13 +132,13 @@ func (r *run) copyQueue(ctx context.Context, t *tally, s *redisSource, key, name
 		}
 		// The score is part of the name: the same text, queued again later, is another message.
 		a := sqldb.Arrival{Origin: origin(key, strconv.FormatInt(letter.Expires, 10), member.Member), Expires: letter.Expires, Letter: letter}
-		if len(*m.Envelope) >= proto.MinFile {
+		if len(envelope) >= proto.MinFile {
 			return r.addFile(ctx, a, uuid.New(), func(_ context.Context, w io.Writer) error {
-				_, err := io.Copy(w, io.LimitReader(strings.NewReader(*m.Envelope), proto.MaxFile+1)) // in pieces
+				_, err := io.Copy(w, io.LimitReader(bytes.NewReader(envelope), proto.MaxFile+1)) // in pieces
 				return err
 			})
 		}
-		setEnvelope(letter, *m.Envelope)
+		setEnvelope(letter, envelope)
 		return r.add(ctx, t, a)
 	}
 	return s.eachMember(ctx, key, func(member rueidis.ZScore) error {

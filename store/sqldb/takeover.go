@@ -18,7 +18,7 @@ import (
 )
 
 // bookkeeping is the tables that have rows in a database which no user has touched.
-var bookkeeping = []string{"totals", "secrets", "import_receipts"}
+var bookkeeping = []string{"totals", "secrets", "import_receipts", "peers"}
 
 // ErrBothInUse refuses to put one relay's data over another's.
 var ErrBothInUse = errors.New("both databases hold users' data")
@@ -157,7 +157,11 @@ func (t takeover) exists(ctx context.Context, query string, args ...any) (exists
 func (t takeover) checkUnused(ctx context.Context) error {
 	var there []Table
 	for _, table := range t.tables {
-		if used, err := t.exists(ctx, "SELECT 1 FROM "+pgx.Identifier{table.Name}.Sanitize()); err != nil {
+		name := pgx.Identifier{table.Name}.Sanitize()
+		if _, err := t.to.Exec(ctx, "LOCK "+name+" IN EXCLUSIVE MODE"); err != nil { // An operator's command needs no relay's lock.
+			return err
+		}
+		if used, err := t.exists(ctx, "SELECT 1 FROM "+name); err != nil {
 			return err
 		} else if used {
 			there = append(there, Table{table.Name, 1})
