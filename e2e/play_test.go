@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -412,4 +413,27 @@ func TestUnusableCredentialsStopTheStart(t *testing.T) {
 			t.Errorf("%s: %v, %s", setting, err, out)
 		}
 	}
+}
+
+func TestPlayHoldsAcrossNodes(t *testing.T) {
+	t.Parallel()
+	back := startBackEnd(t, servicetest.Redis(t))
+	one := startWithGoogle(t, back.settings()...)
+	credentials := slices.DeleteFunc(slices.Clone(one.env), func(setting string) bool { return !strings.Contains(setting, "_CREDENTIALS_FILE=") })
+	other := playRelay{server: start(t, append(back.settings(), credentials...)...), google: one.google}
+
+	a := other.newcomer()
+	one.sell("bought", time.Hour)
+	one.redeem(200, a.Identity, "bought")
+	servicetest.Eventually(t, "Plus reaches the other node's socket", a.sendsPlusFile)
+	if c := other.attest(200, a.Identity, one.google.Genuine(one.nonce(a.Identity))); c != one.certificate(a.Identity) {
+		t.Fatal("the nodes disagree on a certificate")
+	}
+	story := strings.Repeat("A", proto.MinPlusFile)
+	a.postStory(story)
+	if feed := one.newcomer().feedOf(a.ID); len(feed) != 1 || feed[0].Ciphertext != story {
+		t.Fatalf("the other node served %d stories", len(feed))
+	}
+	one.redeem(200, client.NewIdentity(), "bought")
+	servicetest.Eventually(t, "Plus leaves the other node's socket", func() bool { return !a.sendsPlusFile() })
 }

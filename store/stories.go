@@ -13,8 +13,9 @@ import (
 const (
 	// BudgetWeek is how many seconds a budget runs, from the first story that is charged to it.
 	BudgetWeek = 7 * 24 * 60 * 60
-	// MaxStories bounds one author's live stories, and MaxReactions the reactions to one story.
-	MaxStories   = 1000
+	// MaxStories bounds one author's live stories.
+	MaxStories = 1000
+	// MaxReactions bounds the reactions to one story.
 	MaxReactions = 1000
 )
 

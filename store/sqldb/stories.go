@@ -133,17 +133,17 @@ func (db *DB) NewestStories(ctx context.Context, authors []proto.ID, limit int) 
 		created, place int64
 	}
 	var newest []ranked
-	collect := func(r row) error {
-		newest = append(newest, ranked{store.StoryLabel{ID: uuid.UUID(r.bytes(0)), BytesUsed: r.int(1), Length: r.int(2)}, r.int(3), r.int(4)})
-		return nil
-	}
 	err := db.read(ctx, func(t tx) error {
 		newest = nil
 		now, since := db.now(), int64(0)
 		for round := range slices.Chunk(authors, authorsPerRound) {
 			for i := range round {
 				t.query(`SELECT id, bytes_used, spelled, created, place FROM stories WHERE author = $1 AND created >= $2 AND expires > $3
-					ORDER BY created DESC, place DESC LIMIT $4`, collect, round[i][:], since, now, int64(limit))
+					ORDER BY created DESC, place DESC LIMIT $4`, func(r row) error {
+					label := store.StoryLabel{ID: uuid.UUID(r.bytes(0)), BytesUsed: r.int(1), Length: r.int(2)}
+					newest = append(newest, ranked{label, r.int(3), r.int(4)})
+					return nil
+				}, round[i][:], since, now, int64(limit))
 			}
 			if err := t.wait(); err != nil {
 				return err
