@@ -80,9 +80,11 @@ func (o *Operator) tiers() []store.Walker {
 	return []store.Walker{o.State.DB, o.State.Redis}
 }
 
-// scratchDir is emptied at each start, so that a crash leaves no copy of the keys for long.
+// scratchFolder holds a backup while it is packed or unpacked. Listen clears what a crash left there.
+const scratchFolder = "scratch"
+
 func (o *Operator) scratchDir() (string, error) {
-	dir := filepath.Join(o.DataDir, state.SpoolDir)
+	dir := filepath.Join(o.DataDir, scratchFolder)
 	return dir, os.MkdirAll(dir, 0o700)
 }
 

@@ -18,7 +18,10 @@ func (o *Operator) purge(ctx context.Context, ids []proto.ID, out io.Writer) err
 	counts := make(map[proto.ID]*purged, len(ids))
 	for _, id := range ids {
 		counts[id] = new(purged)
-		// This also waits for the mail that the identity's closed sockets have handed back.
+		if err := o.State.DB.PurgePlay(ctx, id); err != nil {
+			return err
+		}
+		// This ends Plus, and waits for the mail that the identity's closed sockets have handed back.
 		if err := o.refresh(ctx, id); err != nil {
 			return err
 		}
@@ -28,11 +31,11 @@ func (o *Operator) purge(ctx context.Context, ids []proto.ID, out io.Writer) err
 		failed = errors.Join(failed, tier.Walk(ctx, func(letters []store.Letter) error { return purgeFrom(ctx, tier, letters, counts) }))
 	}
 	failed = errors.Join(failed, o.deleteUnclaimed(ctx), o.State.DB.Sweep(ctx))
-	for _, id := range ids {
-		fmt.Fprintf(out, "%s: deleted %d sent and %d waiting for it\n", id, counts[id].sent, counts[id].received)
-	}
 	if failed != nil {
 		return fmt.Errorf("the purge is incomplete, so run it again: %w", failed)
+	}
+	for _, id := range ids {
+		fmt.Fprintf(out, "%s is purged: %d sent, %d waiting for it, and any stories\n", id, counts[id].sent, counts[id].received)
 	}
 	return nil
 }

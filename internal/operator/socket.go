@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -51,7 +50,7 @@ func withSocketPath(dataDir string, use func(path string) error) error {
 // The caller holds the data folder's lock, so a socket that is there is a dead relay's.
 func (o *Operator) Listen() (stop func() error, err error) {
 	path := filepath.Join(o.DataDir, socketFile)
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := errors.Join(os.RemoveAll(path), os.RemoveAll(filepath.Join(o.DataDir, scratchFolder))); err != nil {
 		return nil, err
 	}
 	var listener *net.UnixListener

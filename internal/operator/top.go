@@ -87,6 +87,9 @@ func (o *Operator) top(ctx context.Context, count int, out io.Writer) error {
 			return err
 		}
 	}
+	if err := o.State.DB.WalkAuthors(ctx, func(author proto.ID, bytes int64) { c.holder(author).stories = bytes }); err != nil {
+		return err
+	}
 	ranking := c.ranking()
 	if len(ranking) == 0 {
 		fmt.Fprintln(out, "nothing is stored")

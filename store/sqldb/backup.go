@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -18,8 +19,13 @@ const (
 	backupHeader = backupMark + "1\n"
 )
 
-// backedUp is the tables that outlive the mail.
-var backedUp = []string{"secrets", "devices", "standings", "vouchers"}
+var (
+	// A restore replaces the rows of these tables.
+	replacedTables = []string{"secrets", "devices", "standings", "purchases", "certificates", "push_tokens", "budgets"}
+	// It only adds to these, which say what must not happen twice.
+	mergedTables = []string{"vouchers", "import_receipts"}
+	backedUp     = slices.Concat(replacedTables, mergedTables)
+)
 
 // ownSecrets belong to one database: its mail is filed under the salt.
 const ownSecrets = `('account salt', 'access epoch')`
@@ -117,7 +123,7 @@ func copyTables(t tx) {
 		if table == "secrets" {
 			filter = ` WHERE name NOT IN ` + ownSecrets
 		}
-		if table != "vouchers" { // one that was spent since the backup stays spent
+		if slices.Contains(replacedTables, table) {
 			t.exec(statement(`DELETE FROM main.` + table + filter))
 		}
 		t.exec(statement(`INSERT OR IGNORE INTO main.` + table + ` SELECT * FROM source.` + table + filter))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 
+	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
@@ -40,4 +41,22 @@ func (db *DB) CountLetters(ctx context.Context) (int64, error) {
 	var n int64
 	err := db.get(ctx, `SELECT CAST(sum(messages) AS BIGINT) FROM usage`, intInto(&n))
 	return n / accountsOfALetter, err
+}
+
+// WalkAuthors shows how many bytes of stories each author has, a slice of the authors at a time.
+func (db *DB) WalkAuthors(ctx context.Context, visit func(author proto.ID, bytes int64)) error {
+	for after, more := []byte{}, true; more; {
+		more = false
+		err := db.get(ctx, `SELECT author, CAST(sum(bytes_used) AS BIGINT) FROM stories WHERE author > $1
+			GROUP BY author ORDER BY author LIMIT 256`, func(r row) error {
+			author := idOf(r, 0)
+			after, more = author[:], true
+			visit(author, r.int(1))
+			return nil
+		}, after)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
