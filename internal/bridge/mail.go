@@ -1,0 +1,157 @@
+package bridge
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"wiltkey-relay/internal/router"
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// maxBlocks bounds the blocks of other relays' users that are refused here. Past it, the home refuses.
+const maxBlocks = 100_000
+
+// Mail is the store as the router of a bridged relay must see it.
+func (b *Bridge) Mail() store.Mail { return bridgedMail{b.opts.Mail, b} }
+
+type bridgedMail struct {
+	store.Mail
+	bridge *Bridge
+}
+
+// Fetch keeps a user's mail back while older mail may be on its way from their last home.
+func (m bridgedMail) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, error) {
+	return partly(queries, m.bridge.withholds, store.Page{More: true}, func(rest []store.Query) ([]store.Page, error) {
+		return m.Mail.Fetch(ctx, rest)
+	})
+}
+
+func (b *Bridge) withholds(q *store.Query) bool {
+	// Online waits for a login under way, and so for its call of Arrived.
+	if !b.router.Online(q.Recipient) || !b.logins.arriving(q.Recipient, nil) {
+		return false
+	}
+	if release := b.router.Withhold(q.Recipient); !b.logins.arriving(q.Recipient, release) {
+		release()
+	}
+	return true
+}
+
+// Commit refuses mail for users who are blocked at their home, and keeps the order of a peer's mail.
+func (m bridgedMail) Commit(ctx context.Context, letters []store.Letter, removals []store.Removal) ([]error, error) {
+	refusals, err := partly(letters, m.bridge.blockedAtHome, router.ErrBlocked, func(rest []store.Letter) ([]error, error) {
+		return m.Mail.Commit(ctx, rest, removals)
+	})
+	// A letter from a peer that is refused will come again, so none behind it may stay. It is the
+	// recipient's lane that commits, so they have not been fetched.
+	var overtakers []store.Removal
+	for i := range refusals {
+		l := &letters[i]
+		if l.Hops == 0 {
+			continue
+		}
+		if batch, ok := m.bridge.runs.Load(l.Payer); ok && batch.(*guardedRuns).overtakes(l, refusals[i]) {
+			refusals[i] = store.ErrShareFull
+			overtakers = append(overtakers, store.Removal{Recipient: l.Recipient, Seqs: []store.Seq{l.Seq}})
+		}
+	}
+	if overtakers != nil {
+		_, _ = m.Mail.Commit(ctx, nil, overtakers) // or else they are delivered twice
+	}
+	return refusals, err
+}
+
+// partly answers the excepted items with fixed, and has call answer the others.
+func partly[Item, Answer any](items []Item, excepted func(*Item) bool, fixed Answer, call func([]Item) ([]Answer, error)) ([]Answer, error) {
+	var exceptions []int
+	for i := range items {
+		if excepted(&items[i]) {
+			exceptions = append(exceptions, i)
+		}
+	}
+	if exceptions == nil {
+		return call(items)
+	}
+	rest, places := make([]Item, 0, len(items)), make([]int, 0, len(items))
+	for i := range items {
+		if _, found := slices.BinarySearch(exceptions, i); !found {
+			rest, places = append(rest, items[i]), append(places, i)
+		}
+	}
+	given, err := call(rest)
+	if len(given) != len(rest) {
+		return nil, err
+	}
+	answers := slices.Repeat([]Answer{fixed}, len(items))
+	for i, place := range places {
+		answers[place] = given[i]
+	}
+	return answers, err
+}
+
+// runs is the pairs of recipient and sender of which a letter has been put off in one batch.
+type runs map[[2]proto.ID]bool
+
+func (r *runs) breakOff(recipient, sender proto.ID, kind store.Kind) {
+	if *r == nil {
+		*r = runs{}
+	}
+	if ordered(kind) {
+		(*r)[[2]proto.ID{recipient, sender}] = true
+	}
+}
+
+func (r runs) broken(recipient, sender proto.ID, kind store.Kind) bool {
+	return ordered(kind) && r[[2]proto.ID{recipient, sender}]
+}
+
+// guardedRuns is runs that are safe for concurrent use.
+type guardedRuns struct {
+	mu   sync.Mutex
+	runs runs
+}
+
+// overtakes notes the store's answer for a letter, and tells whether it was stored behind a refused one.
+func (g *guardedRuns) overtakes(l *store.Letter, refusal error) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if refusal != nil {
+		g.runs.breakOff(l.Recipient, l.Sender, l.Kind)
+	}
+	return refusal == nil && g.runs.broken(l.Recipient, l.Sender, l.Kind)
+}
+
+// blocks is when the nuke blocks end that peers' claims tell of. It is safe for concurrent use.
+type blocks struct {
+	loading sync.Mutex
+	until   atomic.Pointer[map[store.Tag]int64]
+}
+
+// loadBlocks enforces no block if they cannot be read: the home still does.
+func (b *Bridge) loadBlocks(ctx context.Context) {
+	if !b.ready.Load() {
+		return
+	}
+	b.blocks.loading.Lock()
+	defer b.blocks.loading.Unlock()
+	homes, _ := b.opts.DB.BlockedAway(ctx, maxBlocks)
+	until := make(map[store.Tag]int64, len(homes))
+	for i := range homes {
+		if b.peerAt(&homes[i]) != nil {
+			until[homes[i].Tag] = homes[i].BlockedUntil
+		}
+	}
+	b.blocks.until.Store(&until)
+}
+
+func (b *Bridge) blockedAtHome(l *store.Letter) bool {
+	until := b.blocks.until.Load()
+	if until == nil || len(*until) == 0 || l.Forced || l.Kind == store.Nuke {
+		return false
+	}
+	end, blocked := (*until)[tagOf(l.Recipient)]
+	return blocked && end > b.opts.Clock.Now().Unix() && !b.router.Online(l.Recipient)
+}

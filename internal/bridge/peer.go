@@ -1,0 +1,165 @@
+package bridge
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"wiltkey-relay/internal/bridge/wire"
+	"wiltkey-relay/internal/config"
+	"wiltkey-relay/internal/router"
+	"wiltkey-relay/store"
+)
+
+const (
+	// maxPeers leaves the lower half of the node numbers to a cluster's nodes.
+	maxPeers = router.MaxNodes / 2
+	// maxLinks is how many links one peer may have to this node. One more closes the oldest.
+	maxLinks = 64
+	// The pause before a redial doubles from the first to the longest.
+	firstRedial   = 250 * time.Millisecond
+	longestRedial = 30 * time.Second
+)
+
+// peer is a listed relay. It is safe for concurrent use.
+type peer struct {
+	config.Peer
+	*Bridge
+	log    *slog.Logger
+	number store.Peer
+
+	mu       sync.Mutex
+	links    []*link // oldest first
+	relinked bell
+
+	// ourNews and theirNews ring when claims have changed, here and there.
+	ourNews, theirNews bell
+	statuses           chan wire.Status
+	// forwarder is set while this node is the one that sends to the peer.
+	forwarder atomic.Pointer[forwarder]
+	// sentElsewhere is when another node last said that it is, in Unix seconds.
+	sentElsewhere atomic.Int64
+	// copies maps a file here to its copy at the peer.
+	copies *lru.Cache[store.BodyID, store.BodyID]
+
+	reader  claimReader
+	intakes intakes
+}
+
+func newPeer(b *Bridge, listed config.Peer, position int) *peer {
+	copies, _ := lru.New[store.BodyID, store.BodyID](4096) // it fails only for no size
+	return &peer{
+		Peer: listed, Bridge: b, log: b.opts.Log.With("peer", position), copies: copies,
+		relinked: newBell(), ourNews: newBell(), theirNews: newBell(), statuses: make(chan wire.Status, wire.MaxTyping),
+	}
+}
+
+func (p *peer) run() {
+	p.running.Go(p.keepSending)
+	p.running.Go(p.keepReadingClaims)
+	p.running.Go(p.keepAnnouncing)
+	p.running.Go(p.keepSendingStatuses)
+	if p.URL != "" {
+		p.running.Go(p.keepDialling)
+	}
+}
+
+// nodeNumber is what marks the sequences of the peer's mail, so that they meet no others.
+func (p *peer) nodeNumber() int { return router.MaxNodes - int(p.number) }
+
+// newest returns the link to use, or nil. An older one may have died unnoticed.
+func (p *peer) newest() *link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.links) == 0 {
+		return nil
+	}
+	return p.links[len(p.links)-1]
+}
+
+func (p *peer) add(l *link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.links) == 0 {
+		p.log.Info("a bridge is up", "clock_ahead", l.ahead)
+	} else if len(p.links) >= maxLinks {
+		p.links[0].end()
+	}
+	p.links = append(p.links, l)
+	p.relinked.Poke()
+	p.theirNews.Poke()
+}
+
+func (p *peer) remove(l *link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.links = without(p.links, l); len(p.links) == 0 && p.ctx.Err() == nil {
+		p.log.Warn("a bridge is down; its mail waits here")
+	}
+	p.relinked.Poke()
+	p.theirNews.Poke()
+}
+
+func without[T comparable](items []T, item T) []T {
+	return slices.DeleteFunc(items, func(each T) bool { return each == item })
+}
+
+func (p *peer) keepDialling() {
+	var complaint string
+	for pause := firstRedial; ; pause = min(2*pause, longestRedial) {
+		began := p.opts.Clock.Now()
+		switch err := p.dial(); {
+		case err == nil:
+			if complaint = ""; p.opts.Clock.Since(began) > pause {
+				pause = firstRedial
+			}
+		case p.ctx.Err() == nil && explain(err) != complaint:
+			complaint = explain(err)
+			p.log.Warn("cannot link to a peer in WK_BRIDGE_PEERS", "reason", complaint)
+		}
+		if !p.sleep(p.ctx, pause/2+rand.N(pause/2)) {
+			return
+		}
+	}
+}
+
+// dial returns nil at the end of a link.
+func (p *peer) dial() error {
+	conn, err := dialSocket(p.ctx, p.URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(handshakeTime))
+	secured := tls.Client(conn, pinned(p.certificate, func(key ed25519.PublicKey) bool { return p.Key.Equal(key) }))
+	ahead, err := measureClock(secured, p.router.Now)
+	if err == nil {
+		p.serve(secured, ahead, true)
+	}
+	return err
+}
+
+// explain words a failure without the addresses in it.
+func explain(err error) string {
+	op, ok := errors.AsType[*net.OpError](err)
+	switch lookup, isLookup := errors.AsType[*net.DNSError](err); {
+	case isLookup:
+		return lookup.Err
+	case !ok:
+		return err.Error()
+	case op.Op == "remote error" && op.Err.Error() == "tls: bad certificate":
+		return "the other side does not list this relay's key"
+	}
+	return op.Err.Error()
+}

@@ -1,0 +1,83 @@
+package router
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// What a Courier needs of the router, beside Send.
+
+// Now is the time by which sequences are given: in a cluster, the cluster's.
+func (r *Router) Now() time.Time {
+	return r.opts.Clock.Now().Add(time.Duration(r.clockAhead.Load()) * time.Microsecond)
+}
+
+// SeqAt is the sequence that the node of this number gives at a Unix microsecond.
+func SeqAt(unixMicro int64, node int) store.Seq {
+	return store.Seq((unixMicro-seqEpoch)<<nodeBits | int64(node))
+}
+
+// SplitSeq undoes SeqAt.
+func SplitSeq(seq store.Seq) (unixMicro int64, node int) {
+	return int64(seq)>>nodeBits + seqEpoch, int(seq % MaxNodes)
+}
+
+// Present tells, for each user, whether they have a socket on any node. It blocks.
+func (r *Router) Present(ctx context.Context, ids []proto.ID) []bool {
+	present, inquiries := make([]bool, len(ids)), make([]Inquiry, len(ids))
+	for i, id := range ids {
+		present[i], inquiries[i].User = r.Online(id), id
+	}
+	if r.opts.Remote == nil {
+		return present
+	}
+	rest := present
+	for group := range slices.Chunk(inquiries, lookupsAtOnce) {
+		found, _ := r.opts.Remote.Locate(ctx, group) // in doubt a user is absent, as for Waiting
+		for i, others := range found {
+			rest[i] = rest[i] || len(others) > 0
+		}
+		rest = rest[len(group):]
+	}
+	return present
+}
+
+// Flush waits for a commit of the letters and removals that this node has under way.
+func (r *Router) Flush(ctx context.Context) error {
+	for _, l := range r.lanes {
+		if err := l.do(ctx, func(context.Context) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Withhold has a user's mail stored and not delivered, until release is called. It is called from
+// within Mail.Fetch, which must answer for that user with an empty page that has More.
+func (r *Router) Withhold(id proto.ID) (release func()) {
+	s := r.shardOf(&id)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u := s.users[id]
+	if u == nil {
+		return func() {}
+	}
+	u.placing++
+	s.lane.later(func(context.Context) { // by when the next fetch has been deferred
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if len(u.deferred) > 0 && u.newest != nil {
+			u.newest.spillLocked(false)
+			u.behind = true
+		}
+	})
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		u.placedLocked()
+	}
+}

@@ -1,0 +1,100 @@
+package store
+
+import (
+	"context"
+
+	"wiltkey-relay/proto"
+)
+
+// Tag is the hash of an id, by which relays tell each other of a user.
+type Tag [16]byte
+
+// Peer is the number that this relay has given another, from 1. It is never given again.
+type Peer int64
+
+// Here stands for this relay among its peers.
+const Here Peer = 0
+
+// Home is the claim on a user that prevails. The zero value, whose Lapses is 0, is no claim.
+type Home struct {
+	Tag  Tag
+	Peer Peer
+	// ID is zero unless the user has logged in here.
+	ID proto.ID
+	// Stamp orders claims, in Unix milliseconds.
+	Stamp        int64
+	Lapses       int64
+	BlockedUntil int64
+	// Version grows with each change that the claim's maker makes to any of its claims.
+	Version int64
+}
+
+// Known tells whether there is a claim.
+func (h *Home) Known() bool { return h.Lapses != 0 }
+
+// At tells whether this peer has the claim.
+func (h *Home) At(peer Peer) bool { return h.Known() && h.Peer == peer }
+
+// Away tells whether another relay has the claim.
+func (h *Home) Away() bool { return h.Known() && h.Peer != Here }
+
+// Homes keeps claims. One that has lapsed reads as none.
+type Homes interface {
+	// Homes returns one entry for each tag.
+	Homes(ctx context.Context, tags []Tag) ([]Home, error)
+	// ChangeHomes lets change edit the home of each tag in turn, atomically, and gives a Version to
+	// those that are Here and differ. change may be called again for the same index.
+	ChangeHomes(ctx context.Context, tags []Tag, change func(i int, home *Home)) error
+	// OwnClaims returns up to limit homes that are Here, by ascending Version behind after, and
+	// the latest Version that had been given before they were read.
+	OwnClaims(ctx context.Context, after int64, limit int) (homes []Home, latest int64, err error)
+	// BlockedAway returns up to limit homes that are not Here and have a block in force.
+	BlockedAway(ctx context.Context, limit int) ([]Home, error)
+	// CountClaims counts the homes at one peer.
+	CountClaims(ctx context.Context, peer Peer) (int64, error)
+}
+
+// Receipt is a relay's record of the last batch of mail that a peer has sent it.
+type Receipt struct {
+	// Pending tells that the batch was about to be stored.
+	Pending bool
+	Letters []byte
+}
+
+// Peers keeps what the nodes of a relay share about each of its peers.
+type Peers interface {
+	// Peer returns the number of the relay with this key.
+	Peer(ctx context.Context, key []byte) (Peer, error)
+	// Cursor is the Version up to which a peer's claims have been read.
+	Cursor(ctx context.Context, peer Peer) (int64, error)
+	SetCursor(ctx context.Context, peer Peer, version int64) error
+
+	// Lease makes node the one that sends to a peer until the given time, unless another is, and
+	// tells whether it did.
+	Lease(ctx context.Context, peer Peer, node, until int64) (bool, error)
+	// Carry notes, in place of its last note and until the given time, that these queues are on
+	// their way to a peer. It leaves out those whose home is not there, and those that another
+	// peer's note has. It returns their homes, and which it has noted.
+	Carry(ctx context.Context, peer Peer, tags []Tag, until int64) (homes []Home, noted []bool, err error)
+	// Carried returns the queues that are on their way to any peer.
+	Carried(ctx context.Context) (map[Tag]Peer, error)
+
+	// Receipt returns a peer's receipt.
+	Receipt(ctx context.Context, peer Peer) (Receipt, error)
+	// TakeReceipt is Receipt, and begins a turn, which ends the one before.
+	TakeReceipt(ctx context.Context, peer Peer) (receipt Receipt, turn int64, err error)
+	// SetReceipt replaces a peer's receipt if the turn has not ended, and tells whether it did.
+	SetReceipt(ctx context.Context, peer Peer, turn int64, receipt Receipt) (bool, error)
+}
+
+// Queues finds the queues of one tier.
+type Queues interface {
+	// Recipients visits, a few at a time, everyone who may have mail. Some may come twice.
+	Recipients(ctx context.Context, visit func([]proto.ID) error) error
+}
+
+// Inlines reads the letters that no Page has.
+type Inlines interface {
+	// Inlines returns a recipient's unexpired Inline letters, by ascending Seq.
+	Inlines(ctx context.Context, recipient proto.ID) ([]Letter, error)
+}
