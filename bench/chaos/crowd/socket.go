@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -17,6 +18,7 @@ import (
 
 	"wiltkey-relay/bench/chaos/history"
 	"wiltkey-relay/bench/stage"
+	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
 )
 
@@ -26,6 +28,8 @@ const (
 	// farewell is how long a phone waits for the answer to its close frame.
 	farewell = 2 * time.Second
 )
+
+var errOversized = errors.New("the relay sent a frame larger than any message")
 
 // socket is one login of a phone. It reads frames by itself, since it has to know just which mail
 // each of its pongs confirms.
@@ -71,10 +75,13 @@ func (s *socket) listen(ctx context.Context) {
 	wire := bufio.NewReader(io.MultiReader(bytes.NewReader(s.conn.Buffered()), s.conn.NetConn()))
 	for {
 		listening := time.Now()
-		frame, err := ws.ReadFrame(wire)
+		frame, err := readFrame(wire)
 		silence := time.Since(listening)
 		for s.deaf(silence) && stage.Sleep(ctx, step) {
 			continue
+		}
+		if errors.Is(err, errOversized) {
+			s.crowd.fail(fmt.Errorf("socket %d: %w", s.id, err))
 		}
 		if err != nil {
 			return
@@ -94,6 +101,19 @@ func (s *socket) listen(ctx context.Context) {
 			return
 		}
 	}
+}
+
+// readFrame takes nothing larger than the crowd sends over a socket.
+func readFrame(wire io.Reader) (frame ws.Frame, err error) {
+	if frame.Header, err = ws.ReadHeader(wire); err != nil {
+		return frame, err
+	}
+	if frame.Header.Length > proto.MinFile {
+		return frame, errOversized
+	}
+	frame.Payload = make([]byte, frame.Header.Length)
+	_, err = io.ReadFull(wire, frame.Payload)
+	return frame, err
 }
 
 // deaf records how long a read took, and tells whether the phone has to leave its outcome alone for now.

@@ -22,13 +22,13 @@ type story struct{ History }
 
 func newStory() *story {
 	s := &story{}
-	s.login(ann, 1, 0)
-	s.login(bob, 1, 0)
+	s.login(ann, 1)
+	s.login(bob, 1)
 	return s
 }
 
-func (s *story) login(user UserID, from, until float64) SocketID {
-	s.Sockets = append(s.Sockets, Socket{User: user, Dialled: at(from), Welcomed: at(from) + 1, Ended: at(until)})
+func (s *story) login(user UserID, from float64) SocketID {
+	s.Sockets = append(s.Sockets, Socket{User: user, Dialled: at(from), Welcomed: at(from) + 1})
 	return SocketID(len(s.Sockets) - 1)
 }
 
@@ -110,13 +110,13 @@ func TestVerdicts(t *testing.T) {
 	check("again on another socket", counts{"again": 2}, func(s *story) {
 		s.send(0, 2, 10, 11)
 		s.read(1, 11, 0, 0, 1)
-		s.read(s.login(bob, 12, 0), 13, 14, 0, 1)
+		s.read(s.login(bob, 12), 13, 14, 0, 1)
 	})
 
 	spoil := func(name string, change func(s *story)) {
 		check(name, counts{Misdelivered: 1}, func(s *story) { s.send(0, 1, 10, 11); s.read(1, 11, 12, 0); change(s) })
 	}
-	spoil("to a stranger", func(s *story) { s.read(s.login(eve, 1, 0), 11, 12, 0) })
+	spoil("to a stranger", func(s *story) { s.read(s.login(eve, 1), 11, 12, 0) })
 	spoil("never sent", func(s *story) { s.read(1, 11, 12, 7) })
 	spoil("under another name", func(s *story) { s.Arrivals[0].From = eve })
 	spoil("cut short", func(s *story) { s.Arrivals[0].Size-- })
@@ -126,12 +126,12 @@ func TestVerdicts(t *testing.T) {
 	check("unconfirmed mail returns to the back", counts{Reordered: 1, "again": 1}, func(s *story) {
 		s.send(0, 2, 10, 11)
 		s.read(1, 11, 0, 0)
-		s.read(s.login(bob, 12, 0), 13, 14, 1, 0)
+		s.read(s.login(bob, 12), 13, 14, 1, 0)
 	})
 	swap := func(name string, want counts, receipted float64, change func(s *story)) {
 		check(name, want, func(s *story) {
 			s.send(0, 1, 10, receipted)
-			s.send(s.login(ann, 19, 0), 1, 20, 21)
+			s.send(s.login(ann, 19), 1, 20, 21)
 			s.read(1, 21, 22, 1, 0)
 			change(s)
 		})
@@ -143,7 +143,7 @@ func TestVerdicts(t *testing.T) {
 
 	takeover := func(name string, want counts, proven float64) {
 		check(name, want, func(s *story) {
-			s.send(s.login(bob, 5, 0), 0, proven, proven+1)
+			s.send(s.login(bob, 5), 0, proven, proven+1)
 			s.send(0, 1, 10, 11)
 			s.read(1, 11, 12, 0)
 		})
@@ -153,7 +153,7 @@ func TestVerdicts(t *testing.T) {
 	check("only after another login", counts{Stuck: 1}, func(s *story) {
 		s.send(0, 1, 10, 11)
 		s.Relogin = at(30)
-		s.read(s.login(bob, 31, 0), 32, 33, 0)
+		s.read(s.login(bob, 31), 32, 33, 0)
 	})
 
 	large := func(name string, want counts, confirmed float64) {
@@ -186,7 +186,7 @@ func TestFaithfulRelay(t *testing.T) {
 			}
 			s.read(socket, now, 0, queue...)
 			s.Sockets[socket].Ended = at(now + 0.1)
-			socket = s.login(bob, now+0.2, 0)
+			socket = s.login(bob, now+0.2)
 		}
 		for _, confirmed := range rapid.SliceOfN(rapid.Bool(), 1, 20).Draw(t, "rounds") {
 			queue = append(queue, MessageID(len(s.Messages)))
