@@ -7,7 +7,7 @@ import (
 )
 
 // Metrics is one scrape being written in Prometheus's text format. The client library would cost an
-// empty relay megabytes, and there is nothing to register: the parts keep their own counts.
+// empty relay over a megabyte, and there is nothing to register: the parts keep their own counts.
 // Names, labels and help are the program's own words, and need no escaping. One goroutine uses it.
 type Metrics struct{ text []byte }
 

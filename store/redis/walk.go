@@ -16,32 +16,18 @@ var walkScript = queueScript(allowedWhenFull, "walk")
 
 // Walk implements store.Walker.
 func (s *Store) Walk(ctx context.Context, visit func([]store.Letter) error) error {
-	var masters []server
-	err := s.call(ctx, func(ctx context.Context, client rueidis.Client) (err error) {
-		masters, err = survey(ctx, client)
-		return err
-	})
-	if err != nil {
-		return err
-	}
 	seen := map[tag]bool{} // SCAN may repeat a key
-	for _, master := range masters {
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			var recipients []proto.ID
-			if recipients, cursor, err = s.scanQueues(ctx, master.client, cursor); err != nil {
-				return err
-			}
-			for _, recipient := range recipients {
-				if key := tagOf(&recipient); !seen[key] {
-					seen[key] = true
-					if err := s.walkQueue(ctx, recipient, visit); err != nil {
-						return err
-					}
+	return s.Recipients(ctx, func(recipients []proto.ID) error {
+		for _, recipient := range recipients {
+			if key := tagOf(&recipient); !seen[key] {
+				seen[key] = true
+				if err := s.walkQueue(ctx, recipient, visit); err != nil {
+					return err
 				}
 			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (s *Store) scanQueues(ctx context.Context, node rueidis.Client, cursor uint64) (recipients []proto.ID, next uint64, err error) {

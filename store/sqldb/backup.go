@@ -54,7 +54,7 @@ func (s Snapshot) path() string { return filepath.Join(s.dir, "snapshot.db") }
 // Close deletes the folder.
 func (s Snapshot) Close() error { return os.RemoveAll(s.dir) }
 
-// Backup writes the state of one moment, without mail. It holds up no writer.
+// Backup writes the state of one moment, without mail. It reads on a connection of its own.
 func (db *DB) Backup(ctx context.Context, w io.Writer, scratchDir string) error {
 	e, ok := db.engine.(*sqliteEngine)
 	if !ok {
