@@ -72,3 +72,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of the wake-ups from {{ $labels.instance }} fail."
+      - alert: RelayBridgeDown
+        expr: min by (job) (wiltkey_bridge_links{state="down"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node is linked to all the relays in WK_BRIDGE_PEERS."

@@ -136,7 +136,7 @@ func TestDashboardAlertsPageAndManualUseMetricsThatExist(t *testing.T) {
 	credentials, err := google.Credentials().Write(t.TempDir())
 	must(t, err)
 	s := start(t, slices.Concat(servicetest.Postgres(t).Env(), servicetest.Redis(t).Env(), servicetest.S3(t).Env(), []string{
-		"FCM_CREDENTIALS_FILE=" + credentials,
+		"FCM_CREDENTIALS_FILE=" + credentials, "WK_BRIDGE_PEERS=" + client.NewIdentity().Pubkey(),
 	})...)
 	s.awaitAdmin("/readyz", "200 ready\n")
 	scrape := strings.TrimPrefix(s.askAdmin("/metrics"), "200 ")

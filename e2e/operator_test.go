@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jonboulle/clockwork"
+
 	"wiltkey-relay/internal/files/filestest"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
@@ -171,7 +173,8 @@ func TestPurgeTakesAllOfOneIdentityAndNothingElse(t *testing.T) {
 }
 
 func TestRestoreBringsBackKeyAndTokensAndNoMail(t *testing.T) {
-	s, file := start(t), filepath.Join(t.TempDir(), "relay.backup")
+	s, file := prepare(t), filepath.Join(t.TempDir(), "relay.backup")
+	s.runInside(clockwork.NewRealClock()) // for the race detector
 	a, pest, absent := s.newcomer(), s.newcomer(), client.NewIdentity()
 	a.tell(absent.ID, "waiting mail")
 	s.operate("block", pest.ID.String())
@@ -259,4 +262,39 @@ func TestRootLeavesNoFileOfItsOwnAndOthersGetNothing(t *testing.T) {
 		t.Fatalf("another user got %q (%v)", out, err)
 	}
 	s.says("was already blocked", "block", id)
+}
+
+func TestBlockCoversABridge(t *testing.T) {
+	peer := func(s *server, url string) string {
+		return "WK_BRIDGE_PEERS=" + strings.TrimSpace(s.operate("key")) + url
+	}
+	here, there := prepare(t), prepare(t)
+	here.env, there.env = append(here.env, peer(there, "")), append(there.env, peer(here, "@"+here.url))
+	here.run()
+	here.awaitAdmin("/readyz", "200 degraded\na bridge is down")
+	there.run()
+	here.awaitAdmin("/readyz", "200 ready\n")
+	here.awaitMetrics(`wiltkey_bridge_links{state="up"} 1`)
+
+	reader, pest, friend := here.newcomer(), there.newcomer(), there.newcomer()
+	pest.tell(reader.ID, "welcome")
+	reader.hear(pest.ID, "welcome")
+	here.operate("block", pest.ID.String())
+	pest.tell(reader.ID, "unwelcome")
+	friend.tell(reader.ID, "later")
+	reader.hear(friend.ID, "later")
+	here.awaitMetrics(`wiltkey_bridge_refusals_total{reason="refused"} 1`)
+}
+
+func TestBlockReachesEveryNodeEvenWithoutRedis(t *testing.T) {
+	redis := servicetest.Redis(t)
+	nodes := startBackEnd(t, redis).startNodes(t, 2)
+	a, b := nodes[0], nodes[1]
+	first, second := b.newcomer(), b.newcomer()
+	a.operate("block", first.ID.String())
+	first.ended()
+	redis.Kill()
+	a.operate("block", second.ID.String())
+	second.ended()
+	a.refuses("incomplete", "purge", second.ID.String())
 }

@@ -69,6 +69,9 @@ func (r *Relay) health() admin.Health {
 	}
 	if node := r.cluster.node; node != nil {
 		checks = append(checks, admin.Check{Name: "cluster", OK: node.Stats().Joined, Fault: "this node does not hear the others: mail between nodes goes through the store"})
+	} else if r.bridge != nil { // In a cluster, the link may be another node's.
+		links := r.bridge.Stats()
+		checks = append(checks, admin.Check{Name: "bridge", OK: links.Linked >= links.Peers, Fault: "a bridge is down: mail for that relay waits here"})
 	}
 	return admin.Health{Stopping: r.ctx.Err() != nil, Checks: append(checks,
 		admin.Check{Name: "storage", OK: !store.NearlyFull(used, s.MaxStorage()), Fault: "storage is at least 80% full: files and heavy senders are refused"},

@@ -23,6 +23,7 @@ func (r *Relay) collect(ctx context.Context, m *admin.Metrics) {
 	r.collectFiles(m)
 	r.collectPush(m)
 	r.collectCluster(m)
+	r.collectBridge(m)
 }
 
 func (r *Relay) collectSockets(m *admin.Metrics, routed *router.Stats) {
@@ -122,6 +123,20 @@ func (r *Relay) collectCluster(m *admin.Metrics) {
 	m.Counter("wiltkey_cluster_messages_total", "Messages passed between nodes.").With("direction", "out", node.Forwarded).With("direction", "in", node.Accepted)
 	m.Gauge("wiltkey_cluster_outstanding", "Forwarded messages that other nodes are not done with.").Int(int64(node.Outstanding))
 	m.Counter("wiltkey_cluster_breaks_total", "Links to other nodes that broke.").Int(node.Breaks)
+}
+
+func (r *Relay) collectBridge(m *admin.Metrics) {
+	if r.bridge == nil {
+		return
+	}
+	bridge := r.bridge.Stats()
+	m.Gauge("wiltkey_bridge_links", "Listed relays, by whether this node has a link to them.").
+		With("state", "up", int64(bridge.Linked)).With("state", "down", int64(bridge.Peers-bridge.Linked))
+	m.Counter("wiltkey_bridge_messages_total", "Messages that crossed a bridge.").With("direction", "out", int64(bridge.Out)).With("direction", "in", int64(bridge.In))
+	m.Counter("wiltkey_bridge_files_total", "Files that crossed a bridge.").With("direction", "out", int64(bridge.FilesOut)).With("direction", "in", int64(bridge.FilesIn))
+	m.Counter("wiltkey_bridge_refusals_total", "Messages deferred or refused for good, and callers turned away.").By("reason", map[string]int64{
+		"deferred": int64(bridge.Deferred), "refused": int64(bridge.Refused), "turned_away": int64(bridge.TurnedAway),
+	})
 }
 
 // letterCount keeps the one reading that takes a query, and takes it so seldom that scrapes use at
