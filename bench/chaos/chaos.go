@@ -118,7 +118,7 @@ func (w *world) endure(ctx context.Context, o Options, faults []fault, length ti
 	share := func(d time.Duration) int { return int(float64(o.Messages) * min(float64(d)/float64(length), 1)) }
 	for i, f := range faults {
 		// The phones are let ahead a little, so that they are still sending when the next fault comes.
-		w.crowd.Allow(share(elapsed + 2*f.length))
+		w.crowd.Allow(share(elapsed + f.length + faults[min(i+1, len(faults)-1)].length/2))
 		sent, err := w.awaitSent(ctx, share(elapsed+f.length/10))
 		if err != nil {
 			return err

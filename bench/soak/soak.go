@@ -124,6 +124,7 @@ func Run(ctx context.Context, o Options) (r Result, err error) {
 func (r *Result) churn(ctx context.Context, o Options, node *stage.Node, phones *crowd.Crowd) error {
 	phones.Allow(math.MaxInt32)
 	poller := client.NewIdentity()
+	var readings []Sample
 	start, every := time.Now(), o.Length/samples
 	for i := 0; time.Since(start) < o.Length || len(r.Samples) < minSamples; i++ {
 		phones.Strike(crowd.Mishaps[i%len(crowd.Mishaps)], share, longestMishap)
@@ -135,12 +136,13 @@ func (r *Result) churn(ctx context.Context, o Options, node *stage.Node, phones 
 		if err != nil {
 			return err
 		}
-		if elapsed := time.Since(start); elapsed >= every*time.Duration(len(r.Samples)+1) {
-			sample := Sample{Seconds: elapsed.Seconds(), RSS: usage.RSS, Disk: folderSize(node.DataDir())}
-			if sample.Descriptors, err = node.Descriptors(); err != nil {
-				return err
-			}
-			r.Samples, r.Cores = append(r.Samples, sample), usage.CPU.Seconds()/sample.Seconds
+		reading := Sample{Seconds: time.Since(start).Seconds(), RSS: usage.RSS, Disk: folderSize(node.DataDir())}
+		if reading.Descriptors, err = node.Descriptors(); err != nil {
+			return err
+		}
+		if readings = append(readings, reading); reading.Seconds >= every.Seconds()*float64(len(r.Samples)+1) {
+			sample := mean(readings)
+			r.Samples, r.Cores, readings = append(r.Samples, sample), usage.CPU.Seconds()/sample.Seconds, nil
 			o.Sayf("%s", sample)
 		}
 		if err := useREST(ctx, node, poller, i); err != nil {

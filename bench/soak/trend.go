@@ -14,7 +14,7 @@ const (
 	tolerance = 0.05
 )
 
-// Sample is one reading. Sizes are in bytes.
+// Sample is a reading, or the mean of those up to a time. Sizes are in bytes.
 type Sample struct {
 	Seconds     float64 `json:"seconds"`
 	RSS         int64   `json:"rss"`
@@ -24,6 +24,15 @@ type Sample struct {
 
 func (s Sample) String() string {
 	return fmt.Sprintf("%6.0f s  RSS %6.1f MB  %4d descriptors  data %6.1f MB", s.Seconds, float64(s.RSS)/megabyte, s.Descriptors, float64(s.Disk)/megabyte)
+}
+
+// mean evens out the relay's sweeps, with which single readings might fall in step.
+func mean(readings []Sample) (sum Sample) {
+	for _, s := range readings {
+		sum = Sample{s.Seconds, sum.RSS + s.RSS, sum.Descriptors + s.Descriptors, sum.Disk + s.Disk}
+	}
+	n := len(readings)
+	return Sample{sum.Seconds, sum.RSS / int64(n), sum.Descriptors / n, sum.Disk / int64(n)}
 }
 
 // Trend is one gauge's median in each quarter of a run. It is flat unless the last quarter is
