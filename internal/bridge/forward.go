@@ -84,6 +84,7 @@ func (p *peer) forward(ctx context.Context, l *link, stream net.Conn) error {
 	if err := p.readClaims(ctx, l); err != nil {
 		return err
 	}
+	p.files.Nudge()
 	p.forwarder.Store(f)
 	defer p.waiting.scan.Poke() // for queues in the backlog whose home has changed
 	defer p.forwarder.Store(nil)
@@ -284,6 +285,9 @@ func (f *forwarder) send(ctx context.Context, l *load) error {
 	}
 	now := f.opts.Clock.Now()
 	gone := make([]wire.Entry, 0, len(l.Letters))
+	if slices.ContainsFunc(l.Letters, func(letter wire.Letter) bool { return wire.IsFile(letter.Kind) }) {
+		defer f.files.Nudge()
+	}
 	var strangers []store.Tag
 	for i, verdict := range answer.Verdicts {
 		letter := l.stored[i]

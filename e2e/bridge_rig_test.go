@@ -1,0 +1,224 @@
+package e2e
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"wiltkey-relay/proto"
+	"wiltkey-relay/proto/client"
+	"wiltkey-relay/store/servicetest"
+)
+
+// site is a relay whose key is known before it starts.
+type site struct {
+	*server
+	key    string
+	tokens map[proto.ID]string
+}
+
+func newSite(t *testing.T, settings ...string) *site {
+	t.Helper()
+	return siteOf(prepare(t, settings...))
+}
+
+func siteOf(s *server) *site {
+	public, private, _ := ed25519.GenerateKey(nil)
+	s.env = append(s.env, fmt.Sprintf("RELAY_ATTESTATION_KEY=%x", private), "WK_HTTP_RATE_PER_MIN=10000")
+	return &site{s, fmt.Sprintf("%x", public), map[proto.ID]string{}}
+}
+
+// entry is how a relay that dials this one lists it.
+func (s *site) entry() string { return s.key + "@" + s.url }
+
+func (s *site) list(peers ...string) *site {
+	s.env = append(s.env, "WK_BRIDGE_PEERS="+strings.Join(peers, ","))
+	return s
+}
+
+// admit logs in with the token that this relay has given the identity.
+func (s *site) admit(who *client.Identity) phone {
+	s.t.Helper()
+	here := *who
+	here.Token = s.tokens[who.ID]
+	p := s.join(&here)
+	s.tokens[who.ID] = here.Token
+	return p
+}
+
+// resident is a new user whose claim the linked peers have.
+func (s *site) resident() phone {
+	s.t.Helper()
+	p := s.admit(client.NewIdentity())
+	p.quiet()
+	return p
+}
+
+func (s *site) awaitLog(text string, times int) {
+	s.t.Helper()
+	servicetest.Eventually(s.t, fmt.Sprintf("the log says %q %d times", text, times), func() bool {
+		return strings.Count(s.log.String(), text) >= times
+	})
+}
+
+func (s *site) awaitLinks(times int) { s.awaitLog("a bridge is up", times) }
+
+// linkedPair runs two relays, of which the first dials the second through a cable.
+func linkedPair(t *testing.T, settings ...string) (a, b *site, c *cable) {
+	t.Helper()
+	a, b = newSite(t, settings...), newSite(t, settings...)
+	c = layCable(t, b.addr)
+	b.list(a.key).run()
+	a.list(b.key + "@" + c.url).run()
+	a.awaitLinks(1)
+	b.awaitLinks(1)
+	return a, b, c
+}
+
+// threeSites runs a mesh. The first two dial each other, and nobody dials the third.
+func threeSites(t *testing.T) []*site {
+	t.Helper()
+	a, b, c := newSite(t), newSite(t), newSite(t)
+	all := []*site{a.list(a.entry(), b.entry(), c.key), b.list(a.entry(), c.key), c.list(a.entry(), b.entry())}
+	for _, s := range all {
+		s.run()
+	}
+	for _, s := range all {
+		s.awaitLinks(2)
+	}
+	return all
+}
+
+// cable passes TCP to a relay, and can be made to fail.
+type cable struct {
+	url string
+	// sent counts the bytes towards the relay. From stallAt on, unless that is 0, they are dropped.
+	sent, stallAt atomic.Int64
+	// deaf drops the relay's answers.
+	deaf atomic.Bool
+
+	mu        sync.Mutex
+	to        string
+	unplugged bool
+	conns     []net.Conn
+}
+
+func layCable(t *testing.T, to string) *cable {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	c := &cable{url: "ws://" + listener.Addr().String(), to: to}
+	t.Cleanup(func() {
+		listener.Close()
+		c.cut()
+	})
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			c.connect(near)
+		}
+	}()
+	return c
+}
+
+func (c *cable) connect(near net.Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unplugged {
+		near.Close()
+		return
+	}
+	far, err := net.Dial("tcp", c.to)
+	if err != nil {
+		near.Close()
+		return
+	}
+	c.conns = append(c.conns, near, far)
+	go passOn(near, far, func(n int) bool { return c.sent.Add(int64(n)) < c.stallAt.Load() || c.stallAt.Load() == 0 })
+	go passOn(far, near, func(int) bool { return !c.deaf.Load() })
+}
+
+func passOn(from, to net.Conn, passes func(n int) bool) {
+	defer to.Close()
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := from.Read(buffer)
+		if n > 0 && passes(n) {
+			_, err = to.Write(buffer[:n])
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (c *cable) cut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, conn := range c.conns {
+		conn.Close()
+	}
+	c.unplugged, c.conns = true, nil
+}
+
+// moveTo sends new connections to another relay.
+func (c *cable) moveTo(addr string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.to = addr
+}
+
+func (c *cable) mend() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unplugged = false
+	c.stallAt.Store(0)
+	c.deaf.Store(false)
+}
+
+// chatter sends numbered messages at a pace that the flood guard allows, until it is stopped.
+func (p phone) chatter(to proto.ID) (stop func() []string) {
+	stopped, result := make(chan struct{}), make(chan []string, 1)
+	go func() {
+		var sent []string
+		defer func() { result <- sent }()
+		for pace := time.Tick(12 * time.Millisecond); ; {
+			select {
+			case <-stopped:
+				return
+			case <-pace:
+			}
+			envelope := fmt.Sprint(len(sent))
+			if p.Send(to, envelope, "text") != nil {
+				return
+			}
+			sent = append(sent, envelope)
+		}
+	}()
+	return func() []string {
+		close(stopped)
+		sent := <-result
+		p.settle()
+		return sent
+	}
+}
+
+// refusedBy tells whether a message to a user gets an ERROR.
+func (p phone) refusedBy(to proto.ID, envelope string) bool {
+	p.t.Helper()
+	p.tell(to, envelope)
+	p.tell(p.ID, "marker")
+	m, err := p.Next(patience)
+	must(p.t, err)
+	if m.Type == "ERROR" {
+		p.hear(p.ID, "marker")
+	}
+	return m.Type == "ERROR"
+}
