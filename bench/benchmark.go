@@ -23,12 +23,14 @@ type workload struct {
 	// yardstick, if set, names the workload whose headline figure stands in for NATS here.
 	yardstick string
 	relayEnv  []string
-	run       func(*trial)
+	// start, if set, replaces the peer's.
+	start func(*trial) error
+	run   func(*trial)
 }
 
 var workloads = []workload{
 	chat.workload("chat"), busy.workload("busy"), burst.workload("burst"), group.workload("group"),
-	idle, login, storm, offline, files,
+	idle, login, storm, offline, files, bridge,
 }
 
 // entry is one row of the report: a workload on a peer.
@@ -86,6 +88,9 @@ func plan(o *options) (*report.Report, []entry) {
 		table := &report.Workload{Name: w.name, Shape: w.shape(o), Headline: w.headline}
 		before := len(entries)
 		for _, p := range o.peers {
+			if w.start != nil && o.target != "" {
+				break // a target is one relay
+			}
 			if slices.Contains(w.peers, p.name) {
 				entries = append(entries, entry{table, p.name, w, p})
 			} else if p.name == natsPeer && w.yardstick != "" {

@@ -77,6 +77,10 @@ func startRelay(t *trial) error {
 		t.endpoint = t.targetEndpoint
 		return nil
 	}
+	return t.launchRelay("data")
+}
+
+func (t *trial) launchRelay(folder string, settings ...string) error {
 	admin, err := proc.FreeAddr()
 	if err != nil {
 		return err
@@ -86,9 +90,9 @@ func startRelay(t *trial) error {
 			"WK_BIND=" + addr.Addr().String(),
 			fmt.Sprint("PORT=", addr.Port()),
 			"WK_ADMIN_ADDR=" + admin.String(),
-			"WK_DATA_DIR=" + filepath.Join(t.folder, "data"),
+			"WK_DATA_DIR=" + filepath.Join(t.folder, folder),
 			"WK_ISSUANCE_DIFFICULTY=1",
-		}, t.workload.relayEnv, t.env)}
+		}, settings, t.workload.relayEnv, t.env)}
 	})
 }
 

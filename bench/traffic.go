@@ -34,15 +34,19 @@ func (tr traffic) workload(name string) workload {
 		name: name, shape: tr.shape, headline: cpuPerMessage,
 		peers: []string{relayPeer, natsPeer, floorPeer, gatheringPeer},
 		run: func(t *trial) {
-			e := t.engine
 			tr.begin(t)
-			used, delivered, rate := t.measure(func() int { return e.Delivered }, tr.rate(t.options), tr.step(t.options))
-			e.Drain()
-			t.recordCPU(cpuPerMessage, used, delivered)
-			t.recordLatency("", e.Latencies)
-			t.record("rate", "/s", rate)
+			tr.measure(t)
 		},
 	}
+}
+
+func (tr traffic) measure(t *trial) {
+	e := t.engine
+	used, delivered, rate := t.measure(func() int { return e.Delivered }, tr.rate(t.options), tr.step(t.options))
+	e.Drain()
+	t.recordCPU(cpuPerMessage, used, delivered)
+	t.recordLatency("", e.Latencies)
+	t.record("rate", "/s", rate)
 }
 
 func (tr traffic) users(o *options) int {
@@ -82,7 +86,10 @@ func (tr traffic) begin(t *trial) {
 	} else {
 		pairUp(users)
 	}
-	routes := t.connect(users)
+	tr.pace(t, t.connect(users))
+}
+
+func (tr traffic) pace(t *trial, routes []*load.Route) {
 	turn := 0
 	t.engine.Pace(tr.rate(t.options)/float64(tr.step(t.options)), func() {
 		routes[turn].TrySend(tr.perWrite)

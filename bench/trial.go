@@ -38,6 +38,7 @@ type trial struct {
 
 	folder    string
 	endpoint  load.Endpoint
+	far       load.Endpoint   // of a relay that is bridged to the endpoint's
 	processes []*proc.Process // all that count as the server; none for a target without -pid
 	engine    *load.Engine
 	result    report.Run
@@ -68,7 +69,11 @@ func (t *trial) run() (err error) {
 			}
 		}
 	}()
-	if err := t.peer.start(t); err != nil {
+	start := t.peer.start
+	if t.workload.start != nil {
+		start = t.workload.start
+	}
+	if err := start(t); err != nil {
 		return err
 	}
 	runtime.GC() // now, so that earlier runs' garbage is not collected in the middle of this one
