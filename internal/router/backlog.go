@@ -68,7 +68,7 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 	// Mail that was held back may follow the page only if nothing in the store belongs between.
 	u.behind = u.behind || page.More || starved
 	held := s.window
-	if held != nil && (u.behind || shutOut(u.standing, now) || len(items) > 0 && weight+held.bytes > maxWindow) {
+	if held != nil && (u.behind || shutOut(u.standing, now) || len(items) > 0 && !held.fitsBehind(items, weight)) {
 		s.spillLocked(false)
 		u.behind = true
 	}
@@ -78,6 +78,9 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 		held.bytes, held.held = 0, 0
 	}
 	for _, it := range items {
+		if it.state == stored {
+			u.lastFetched = max(u.lastFetched, it.seq)
+		}
 		if it.state == offer {
 			i, _ := slices.BinarySearch(s.offered, it.seq)
 			s.offered = slices.Insert(s.offered, i, it.seq)
@@ -92,6 +95,14 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 		s.catchUpLocked()
 	}
 	return starved || page.Partial || standing == nil
+}
+
+// fitsBehind tells whether mail that was held back can follow a page as it is. Mail from another
+// node may be on the page too, if that node has stored it meanwhile.
+func (w *window) fitsBehind(page []item, weight int) bool {
+	last := page[len(page)-1].seq
+	return weight+w.bytes <= maxWindow &&
+		!slices.ContainsFunc(w.items, func(it item) bool { return it.state != fleeting && it.seq <= last })
 }
 
 // frameLetters frames as much of a page as a window takes, and notes in More if that is not all.

@@ -14,6 +14,8 @@ const (
 	complainEvery = time.Minute
 	// maxUnremoved bounds the removals that a lane remembers. Past it, mail may be delivered again.
 	maxUnremoved = 200_000
+	// maxUnwithdrawn does the same for departures. Past it, an older socket may wait for its turn in vain.
+	maxUnwithdrawn = 200_000
 )
 
 // leftovers is what a lane owes its users while the store fails. It belongs to the lane's goroutine.
@@ -25,11 +27,15 @@ type leftovers struct {
 	unremovedCount int
 	// unanswered is the sockets whose last page was not whole: true if for want of a healthy
 	// store, false if for want of memory.
-	unanswered    map[*Socket]bool
+	unanswered map[*Socket]bool
+	// unwithdrawn is the users who have left, and whom the cluster may still believe to be here.
+	unwithdrawn   map[proto.ID]struct{}
 	nextComplaint time.Time
 }
 
-func (l *lane) hasLeftovers() bool { return len(l.stranded)+len(l.unremoved)+len(l.unanswered) > 0 }
+func (l *lane) hasLeftovers() bool {
+	return len(l.stranded)+len(l.unremoved)+len(l.unanswered)+len(l.unwithdrawn) > 0
+}
 
 func (l *lane) retryLeftovers() {
 	for id, letters := range l.stranded {
@@ -44,7 +50,10 @@ func (l *lane) retryLeftovers() {
 			l.touch(id)
 			l.pending.removals = append(l.pending.removals, store.Removal{Recipient: id, Seqs: seqs})
 		}
-		l.unremoved, l.unremovedCount = nil, 0
+		for id := range l.unwithdrawn {
+			l.pending.lookups = append(l.pending.lookups, lookup{user: id, reason: changed})
+		}
+		l.unremoved, l.unremovedCount, l.unwithdrawn = nil, 0, nil
 	}
 	l.pending.urgent = l.pending.urgent || l.pending.hasWrites()
 
@@ -121,6 +130,15 @@ func (l *lane) keepUnremoved(removal store.Removal) {
 		l.unremoved = map[proto.ID][]store.Seq{}
 	}
 	l.unremoved[removal.Recipient] = append(l.unremoved[removal.Recipient], removal.Seqs...)
+}
+
+func (l *lane) keepUnwithdrawn(id proto.ID) {
+	if l.unwithdrawn == nil {
+		l.unwithdrawn = map[proto.ID]struct{}{}
+	}
+	if len(l.unwithdrawn) < maxUnwithdrawn {
+		l.unwithdrawn[id] = struct{}{}
+	}
 }
 
 func (l *lane) withUnremoved(id proto.ID, skip []store.Seq) []store.Seq {

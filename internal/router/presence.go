@@ -61,6 +61,9 @@ func (l *lane) lookUp(ctx context.Context, lookups []lookup, now time.Time) {
 			found = make([][]Presence, len(group))
 		}
 		for i := range group {
+			if q := &inquiries[i]; err != nil && q.Announce && len(q.Logins) == 0 {
+				l.keepUnwithdrawn(q.User)
+			}
 			r.shardOf(&group[i].user).located(&group[i], found[i], err == nil, now)
 		}
 	}

@@ -78,9 +78,11 @@ func (r *Router) Accept(l *store.Letter, home Home, now time.Time) (here bool) {
 	u := s.servedLocked(&l.Recipient)
 	if err := s.screenLocked(u, p); err != nil {
 		home.Done(err)
-	} else {
-		s.placeLocked(u, &l.Recipient, s.newItemLocked(p))
+		return u != nil
 	}
+	// A letter that was long on its way may have come through the store already, which would know.
+	p.durable = u != nil && l.Seq <= u.lastFetched
+	s.placeLocked(u, &l.Recipient, s.newItemLocked(p))
 	return u != nil
 }
 

@@ -114,6 +114,8 @@ type user struct {
 	away     bool
 	placing  int32
 	deferred []fetch
+	// lastFetched is the highest sequence that has come from the store.
+	lastFetched store.Seq
 }
 
 // servedLocked returns a user whose mail goes to a socket of this node, or nil.

@@ -1,0 +1,107 @@
+package router
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+
+	"wiltkey-relay/loop"
+	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
+)
+
+// loneNode is a cluster of one, whose presence is as unreachable as its mail.
+type loneNode struct {
+	Remote
+	mail *flakyMail
+
+	mu      sync.Mutex
+	present map[proto.ID]bool
+}
+
+func (n *loneNode) Locate(_ context.Context, inquiries []Inquiry) ([][]Presence, error) {
+	if n.mail.down.Load() {
+		return nil, store.ErrUnavailable
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, q := range inquiries {
+		if q.Announce {
+			n.present[q.User] = len(q.Logins) > 0
+		}
+	}
+	return make([][]Presence, len(inquiries)), nil
+}
+
+func (n *loneNode) has(id proto.ID) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.present[id]
+}
+
+func startNode(t *testing.T) (*rig, *loneNode) {
+	clock := newClock()
+	db := openDB(t, clock)
+	r := &rig{t: t, db: db, mail: &flakyMail{Mail: db}, clock: clock, began: clock.Now(), budget: loop.NewBudget(1 << 20)}
+	node := &loneNode{mail: r.mail, present: map[proto.ID]bool{}}
+	r.Router = New(Options{Mail: r.mail, Standings: db, Remote: node, Budget: r.budget, Clock: clock, Log: slog.New(slog.DiscardHandler)})
+	t.Cleanup(r.close)
+	return r, node
+}
+
+type brokenLink struct{}
+
+func (brokenLink) Taken()     {}
+func (brokenLink) Done(error) {}
+
+// A node that loses its link stores what it has forwarded, so the letter comes both ways.
+func TestALetterThatIsForwardedAndStoredArrivesOnce(t *testing.T) {
+	for _, order := range []string{"forward confirm store", "store forward", "store write forward", "store confirm forward"} {
+		t.Run(order, func(t *testing.T) {
+			r, _ := startNode(t)
+			p, from := r.online(newID()), newID()
+			letter := store.Letter{
+				Recipient: p.user.id, Sender: from, Payer: from, Seq: 1<<nodeBits | 7, Envelope: proto.Text("once"), Size: 4,
+				Expires: r.clock.Now().Unix() + 3600,
+			}
+			r.quiesce()
+			for step := range strings.FieldsSeq(order) {
+				switch step {
+				case "forward":
+					r.Accept(&letter, brokenLink{}, r.clock.Now())
+				case "store":
+					if _, err := r.db.Commit(t.Context(), []store.Letter{letter}, nil); err != nil {
+						t.Fatal(err)
+					}
+					r.Nudged(p.user.id)
+				case "write":
+					r.quiesce()
+					p.read()
+				case "confirm":
+					p.drain()
+				}
+			}
+			p.drain()
+			if r.same(p.heard, "once"); r.waiting(p.user.id) != 0 {
+				t.Fatal("the copy is still stored")
+			}
+		})
+	}
+}
+
+func TestADepartureDuringAnOutageIsAnnouncedAfterIt(t *testing.T) {
+	r, node := startNode(t)
+	p := r.online(newID())
+	r.mail.down.Store(true)
+	p.Leave()
+	if r.quiesce(); !node.has(p.user.id) {
+		t.Fatal("the login was not announced")
+	}
+	r.mail.down.Store(false)
+	r.clock.Advance(retryEvery)
+	if r.quiesce(); node.has(p.user.id) {
+		t.Fatal("the user still counts as present")
+	}
+}
