@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net"
-	"slices"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -276,7 +275,7 @@ func (in *intake) route(letters []wire.Letter, all []admitted) {
 		}
 		post.Release()
 	}
-	for i := range slices.Backward(all) { // the last settles last, so that one wait does for most
+	for i := len(all) - 1; i >= 0; i-- { // the last settles last, so that one wait does for most
 		a := &all[i]
 		for !in.router.Await(&a.sender) {
 			<-news
