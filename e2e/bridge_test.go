@@ -78,7 +78,8 @@ func roam(t *testing.T, route []*site, senders []phone) {
 		m := p.expect("NEW_MESSAGE")
 		n, _ := strconv.Atoi(m.Envelope)
 		if want := next[m.SenderID]; n > want {
-			t.Fatalf("got message %d before %d", n, want)
+			t.Fatalf("at %s, got message %d before %d from sender %d", p.NetConn().RemoteAddr(), n, want,
+				slices.IndexFunc(senders, func(s phone) bool { return s.ID.String() == m.SenderID }))
 		}
 		next[m.SenderID] = max(next[m.SenderID], n+1)
 	}
@@ -196,6 +197,37 @@ func TestLostAnswerRepeatsNothing(t *testing.T) {
 	}
 }
 
+func TestConversationOutlastsAFlakyLink(t *testing.T) {
+	t.Parallel()
+	a, b, cable := linkedPair(t)
+	here, there := a.resident(), b.resident()
+	senders := []phone{b.resident(), a.resident()}
+	stops := []func() []string{senders[0].chatter(here.ID), senders[1].chatter(there.ID)}
+	heard := 0
+	for round := range 8 {
+		for range 5 {
+			here.hear(senders[0].ID, fmt.Sprint(heard))
+			there.hear(senders[1].ID, fmt.Sprint(heard))
+			heard++
+		}
+		a.awaitLinks(round + 1)
+		// Every other time, one direction fails first.
+		cable.deaf.Store(round%2 == 0)
+		cutAt := cable.sent.Load() + int64(100*round+1)
+		for tries := 0; cable.sent.Load() < cutAt && tries < 100; tries++ {
+			time.Sleep(time.Millisecond)
+		}
+		cable.cut()
+		cable.mend()
+	}
+	for i, to := range []phone{here, there} {
+		sent := stops[i]()
+		senders[i].quiet() // nothing was refused
+		to.hear(senders[i].ID, sent[heard:]...)
+		to.quiet()
+	}
+}
+
 func TestFileSurvivesACutLinkAndAKilledPeer(t *testing.T) {
 	t.Parallel()
 	a, b, cable := linkedPair(t, "WK_PLUS=everyone")
@@ -310,6 +342,9 @@ func TestNukeBlockLivesAtTheHome(t *testing.T) {
 		senders[0].tell(target.ID, "earlier")
 		must(t, senders[0].SendJSON(map[string]string{"type": "NUKE_RECIPIENT", "recipient_id": target.ID.String(), "nuke_envelope": "boom"}))
 		senders[0].settle()
+		// Once a later message has crossed, the nuke has too.
+		senders[0].tell(senders[1].ID, "crossed")
+		senders[1].hear(senders[0].ID, "crossed")
 		target = home.admit(target.Identity)
 		target.hear(senders[0].ID, "earlier")
 		if m := target.expect("NEW_MESSAGE"); m.ContentType != "nuke" || m.Envelope != "boom" {
@@ -333,19 +368,23 @@ func TestNukeBlockLivesAtTheHome(t *testing.T) {
 
 func TestRefusedMailStallsNothingAndKeepsItsOrder(t *testing.T) {
 	t.Parallel()
-	a, b, _ := linkedPair(t)
+	a, b, cable := linkedPair(t)
 	flooder, friend, barred := a.resident(), a.resident(), a.resident()
 	full, other := b.resident(), b.resident()
 	full.leave()
 	b.operate("block", barred.ID.String())
 
-	// A share takes 64 MB. The last, small message would fit where the one before it does not.
-	mail := append(numbered(140, 480<<10), "small")
+	// A share takes 64 MB. A small message would fit where the one before it does not.
+	mail := numbered(130, 480<<10)
+	for i, large := range numbered(20, 200<<10) {
+		mail = append(mail, large, fmt.Sprint("small ", i))
+	}
 	for part := range slices.Chunk(mail, 20) {
 		flooder.tell(full.ID, part...)
 		flooder.tell(other.ID, "goes on")
 		other.hear(flooder.ID, "goes on")
 	}
+	servicetest.Eventually(t, "refused mail is offered again", func() bool { return cable.sent.Load() > 65<<20 })
 	barred.tell(other.ID, "barred")
 	friend.tell(full.ID, "from a friend")
 	friend.tell(other.ID, "last")

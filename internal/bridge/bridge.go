@@ -82,8 +82,8 @@ type Bridge struct {
 	blocks   blocks
 	siblings siblings
 	typing   chan wire.Status
-	// runs holds the *runs of each batch that is being stored, by its payers.
-	runs sync.Map
+	// gaps holds the *gaps of each batch that is being stored, by its payers.
+	gaps sync.Map
 
 	in, out, filesIn, filesOut, deferred, refused, turnedAway atomic.Uint64
 }

@@ -35,7 +35,7 @@ func TestOrderNeverCollidesOvertakesOrRunsAhead(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const node = 1000
 		now, queue, placed := noon, []store.Letter(nil), 0
-		read := func(_ proto.ID, visit func(*store.Letter)) error {
+		read := func(_ proto.ID, visit func(*store.Letter)) error { //nolint:unparam // the type is order's
 			for i := range queue {
 				visit(&queue[i])
 			}

@@ -19,6 +19,8 @@ const (
 	// answerTime the longest that a peer which does not answer adds to that.
 	handoverTime = 15 * time.Second
 	answerTime   = 2 * time.Second
+	// leavingTime is how long a user who has moved may still seem to be here, before they count as staying.
+	leavingTime = time.Second
 )
 
 // gather returns once the mail that was waiting for users who have moved here has arrived, or
@@ -105,7 +107,7 @@ func (p *peer) handOver(l *link, stream net.Conn) error {
 	if err := p.router.Flush(ctx); err != nil {
 		return err
 	}
-	began, users := p.router.Now().UnixMicro(), map[proto.ID]bool{}
+	began, users := p.router.Now(), map[proto.ID]bool{}
 	for _, user := range p.waiting.named(wanted.Tags) {
 		users[user] = true
 		p.Waiting(user)
@@ -120,12 +122,17 @@ func (p *peer) handOver(l *link, stream net.Conn) error {
 	return wire.Write(stream, &wire.Signal{})
 }
 
-// dropHandedOver keeps the users for whom mail from before a Unix microsecond has yet to go to the peer.
-func (p *peer) dropHandedOver(ctx context.Context, users map[proto.ID]bool, before int64) error {
+// dropHandedOver keeps the users for whom mail from before a time has yet to go to the peer.
+func (p *peer) dropHandedOver(ctx context.Context, users map[proto.ID]bool, before time.Time) error {
 	for ids := range slices.Chunk(slices.Collect(maps.Keys(users)), pagesAtOnce) {
 		queries := make([]store.Query, len(ids))
 		for i, id := range ids {
 			queries[i] = store.Query{Recipient: id, MaxBytes: 1}
+		}
+		// In this order: what a socket leaves behind is stored by the time that the others see it gone.
+		present := p.router.Present(ctx, ids)
+		if err := p.router.Flush(ctx); err != nil {
+			return err
 		}
 		homes, err := p.opts.DB.Homes(ctx, tagsOf(ids))
 		if err != nil {
@@ -135,14 +142,16 @@ func (p *peer) dropHandedOver(ctx context.Context, users map[proto.ID]bool, befo
 		if err != nil {
 			return err
 		}
-		for i, present := range p.router.Present(ctx, ids) {
-			if len(pages[i].Letters) > 0 && !present && homes[i].At(p.number) {
+		for i, id := range ids {
+			waits := present[i] && p.router.Now().Sub(before) < leavingTime
+			if !present[i] && len(pages[i].Letters) > 0 {
 				front := &pages[i].Letters[0]
-				if accepted, _ := router.SplitSeq(front.Seq); accepted <= before && front.Hops < maxHops {
-					continue
-				}
+				accepted, _ := router.SplitSeq(front.Seq)
+				waits = accepted <= before.UnixMicro() && front.Hops < maxHops
 			}
-			delete(users, ids[i])
+			if !waits || !homes[i].At(p.number) {
+				delete(users, id)
+			}
 		}
 	}
 	return nil

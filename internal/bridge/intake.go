@@ -180,7 +180,7 @@ func (in *intake) admit(ctx context.Context, letters []wire.Letter, verdicts []w
 	}
 	now := in.router.Now()
 	in.order.age(now)
-	all, putOff := make([]admitted, 0, len(letters)), runs{}
+	all := make([]admitted, 0, len(letters))
 	for i := range letters {
 		l, to := &letters[i], parties[letters[i].Recipient]
 		accepted, _ := router.SplitSeq(l.Seq)
@@ -193,12 +193,9 @@ func (in *intake) admit(ctx context.Context, letters []wire.Letter, verdicts []w
 		case to.homeless:
 			verdicts[i] = wire.Stranger
 		case blocked && accepted/1e6 > to.standing.BlockedUntil-seconds(proto.NukeBlock):
-			verdicts[i] = wire.Refused // what was accepted before the block waits for its end
+			verdicts[i] = wire.Refused // what was accepted before the block stays
 		case origin.Expires <= now.Unix():
 			verdicts[i] = wire.Later // its own relay deletes it, by its own clock
-		case blocked, putOff.broken(l.Recipient, l.Sender, l.Kind):
-			verdicts[i] = wire.Later
-			putOff.breakOff(l.Recipient, l.Sender, l.Kind)
 		default:
 			if origin.Seq, err = in.order.place(l.Recipient, l.Sender, accepted, now); err != nil {
 				return nil, err
@@ -248,18 +245,14 @@ func isLabel(text []byte) bool { return len(text) <= proto.MaxLabel && utf8.Vali
 
 // route returns once each letter is stored, or has failed.
 func (in *intake) route(letters []wire.Letter, all []admitted) {
-	stopped := new(guardedRuns)
+	refused := new(gaps)
 	for _, payer := range in.payers {
-		in.runs.Store(payer, stopped)
-		defer in.runs.Delete(payer)
+		in.gaps.Store(payer, refused)
+		defer in.gaps.Delete(payer)
 	}
 	news, now := newBell(), in.opts.Clock.Now()
-	var busy error
 	for i := range all {
 		a, l := &all[i], &letters[all[i].index]
-		if a.failed = busy; busy != nil {
-			continue
-		}
 		a.sender.Outbox = news
 		var post *router.Post
 		switch l.Kind {
@@ -270,8 +263,8 @@ func (in *intake) route(letters []wire.Letter, all []admitted) {
 		default:
 			post = router.NewFile(&a.sender, l.ContentType, l.Kind, l.Body, l.Size, l.Envelope, now)
 		}
-		if a.failed = in.router.Send(post.Durable().From(a.origin), l.Recipient); errors.Is(a.failed, router.ErrBusy) {
-			busy = a.failed
+		if a.failed = in.router.Send(post.Durable().From(a.origin), l.Recipient); a.failed != nil {
+			refused.overtakes(&store.Letter{Recipient: l.Recipient, Sender: l.Sender, Seq: a.origin.Seq, Kind: l.Kind}, a.failed)
 		}
 		post.Release()
 	}

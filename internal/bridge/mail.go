@@ -53,7 +53,7 @@ func (m bridgedMail) Commit(ctx context.Context, letters []store.Letter, removal
 		if l.Hops == 0 {
 			continue
 		}
-		if batch, ok := m.bridge.runs.Load(l.Payer); ok && batch.(*guardedRuns).overtakes(l, refusals[i]) {
+		if batch, ok := m.bridge.gaps.Load(l.Payer); ok && batch.(*gaps).overtakes(l, refusals[i]) {
 			refusals[i] = store.ErrShareFull
 			overtakers = append(overtakers, store.Removal{Recipient: l.Recipient, Seqs: []store.Seq{l.Seq}})
 		}
@@ -92,36 +92,31 @@ func partly[Item, Answer any](items []Item, excepted func(*Item) bool, fixed Ans
 	return answers, err
 }
 
-// runs is the pairs of recipient and sender of which a letter has been put off in one batch.
-type runs map[[2]proto.ID]bool
-
-func (r *runs) breakOff(recipient, sender proto.ID, kind store.Kind) {
-	if *r == nil {
-		*r = runs{}
-	}
-	if ordered(kind) {
-		(*r)[[2]proto.ID{recipient, sender}] = true
-	}
+// gaps is the first letter that has been refused in one batch, for each recipient and sender. It is
+// safe for concurrent use.
+type gaps struct {
+	mu    sync.Mutex
+	first map[[2]proto.ID]store.Seq
 }
 
-func (r runs) broken(recipient, sender proto.ID, kind store.Kind) bool {
-	return ordered(kind) && r[[2]proto.ID{recipient, sender}]
-}
-
-// guardedRuns is runs that are safe for concurrent use.
-type guardedRuns struct {
-	mu   sync.Mutex
-	runs runs
-}
-
-// overtakes notes the store's answer for a letter, and tells whether it was stored behind a refused one.
-func (g *guardedRuns) overtakes(l *store.Letter, refusal error) bool {
+// overtakes notes the answer for a letter, and tells whether it was stored behind a refused one.
+func (g *gaps) overtakes(l *store.Letter, refusal error) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if refusal != nil {
-		g.runs.breakOff(l.Recipient, l.Sender, l.Kind)
+	pair := [2]proto.ID{l.Recipient, l.Sender}
+	first, found := g.first[pair]
+	switch {
+	case !ordered(l.Kind):
+		return false
+	case found && first < l.Seq:
+		return refusal == nil
+	case refusal != nil:
+		if g.first == nil {
+			g.first = map[[2]proto.ID]store.Seq{}
+		}
+		g.first[pair] = l.Seq
 	}
-	return refusal == nil && g.runs.broken(l.Recipient, l.Sender, l.Kind)
+	return false
 }
 
 // blocks is when the nuke blocks end that peers' claims tell of. It is safe for concurrent use.
@@ -149,7 +144,7 @@ func (b *Bridge) loadBlocks(ctx context.Context) {
 
 func (b *Bridge) blockedAtHome(l *store.Letter) bool {
 	until := b.blocks.until.Load()
-	if until == nil || len(*until) == 0 || l.Forced || l.Kind == store.Nuke {
+	if until == nil || len(*until) == 0 || l.Forced || l.Hops > 0 || l.Kind == store.Nuke {
 		return false
 	}
 	end, blocked := (*until)[tagOf(l.Recipient)]

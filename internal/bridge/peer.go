@@ -117,12 +117,9 @@ func without[T comparable](items []T, item T) []T {
 func (p *peer) keepDialling() {
 	var complaint string
 	for pause := firstRedial; ; pause = min(2*pause, longestRedial) {
-		began := p.opts.Clock.Now()
 		switch err := p.dial(); {
 		case err == nil:
-			if complaint = ""; p.opts.Clock.Since(began) > pause {
-				pause = firstRedial
-			}
+			complaint, pause = "", firstRedial
 		case p.ctx.Err() == nil && explain(err) != complaint:
 			complaint = explain(err)
 			p.log.Warn("cannot link to a peer in WK_BRIDGE_PEERS", "reason", complaint)
