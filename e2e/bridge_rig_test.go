@@ -185,6 +185,10 @@ func (c *cable) mend() {
 
 // chatter sends numbered messages at a pace that the flood guard allows, until it is stopped.
 func (p phone) chatter(to proto.ID) (stop func() []string) {
+	return p.countedChatter(to, new(atomic.Int64))
+}
+
+func (p phone) countedChatter(to proto.ID, count *atomic.Int64) (stop func() []string) {
 	stopped, result := make(chan struct{}), make(chan []string, 1)
 	go func() {
 		var sent []string
@@ -200,6 +204,7 @@ func (p phone) chatter(to proto.ID) (stop func() []string) {
 				return
 			}
 			sent = append(sent, envelope)
+			count.Add(1)
 		}
 	}()
 	return func() []string {

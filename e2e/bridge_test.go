@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -84,12 +85,16 @@ func roam(t *testing.T, route []*site, senders []phone) {
 		next[m.SenderID] = max(next[m.SenderID], n+1)
 	}
 	var stops []func() []string
-	for _, sender := range senders {
-		stops = append(stops, sender.chatter(who.ID))
+	counts := make([]atomic.Int64, len(senders))
+	for i, sender := range senders {
+		stops = append(stops, sender.countedChatter(who.ID, &counts[i]))
 	}
 	for _, s := range route[1:] {
-		for range 20 * len(senders) {
-			read()
+		// The user catches up at each relay, or unread mail would use up its hops.
+		for i, sender := range senders {
+			for goal := int(counts[i].Load()) + 5; next[sender.ID.String()] < goal; {
+				read()
+			}
 		}
 		// The relay closes only once it has let the user go.
 		must(t, p.NetConn().(*net.TCPConn).CloseWrite())
