@@ -347,9 +347,6 @@ func TestNukeBlockLivesAtTheHome(t *testing.T) {
 		senders[0].tell(target.ID, "earlier")
 		must(t, senders[0].SendJSON(map[string]string{"type": "NUKE_RECIPIENT", "recipient_id": target.ID.String(), "nuke_envelope": "boom"}))
 		senders[0].settle()
-		// Once a later message has crossed, the nuke has too.
-		senders[0].tell(senders[1].ID, "crossed")
-		senders[1].hear(senders[0].ID, "crossed")
 		target = home.admit(target.Identity)
 		target.hear(senders[0].ID, "earlier")
 		if m := target.expect("NEW_MESSAGE"); m.ContentType != "nuke" || m.Envelope != "boom" {

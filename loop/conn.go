@@ -48,7 +48,6 @@ type Conn struct {
 	paused       bool
 	listedUnread bool
 	finishing    bool
-	dismissed    bool
 	closed       bool
 }
 
@@ -131,7 +130,7 @@ func (c *Conn) Close() {
 		return
 	}
 	c.closed = true
-	delete(c.loop.conns, c.fd)
+	c.loop.server.conns.set(int(c.fd), nil)
 	c.loop.wheel.cancel(c)
 	c.Budget().Return(c.kept)
 	c.Budget().Return(c.unsent)

@@ -5,7 +5,7 @@ import "time"
 const (
 	// gatherTime is how long a round lasts on a busy loop. Waking up costs more than several
 	// messages do, so a busy loop naps for the rest of the round while its events pile up.
-	gatherTime = time.Millisecond
+	gatherTime = 2 * time.Millisecond
 	// A loop is busy while each paceWindow brings it at least busyEvents.
 	paceWindow = 16 * time.Millisecond
 	busyEvents = 48

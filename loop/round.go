@@ -24,7 +24,7 @@ type eventLoop struct {
 	poller *netpoll.Poller
 
 	// Owned by the loop's goroutine.
-	conns         map[int32]*Conn
+	dismissed     int       // sockets with lower descriptors have been asked to leave
 	acceptor      *acceptor // on the first loop only
 	now           time.Duration
 	wall          time.Time
@@ -55,7 +55,7 @@ func newEventLoop(s *Server) (*eventLoop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &eventLoop{server: s, poller: poller, conns: map[int32]*Conn{}, input: make([]byte, readSize)}
+	l := &eventLoop{server: s, poller: poller, input: make([]byte, readSize)}
 	if l.bell, err = newBell(); err != nil {
 		return nil, errors.Join(err, poller.Close())
 	}
@@ -78,8 +78,10 @@ func (l *eventLoop) run() {
 	for _, task := range left {
 		task()
 	}
-	for _, c := range l.conns {
-		c.Close()
+	for fd := range l.server.conns.size() {
+		if c := l.server.conns.get(fd, l); c != nil {
+			c.Close()
+		}
 	}
 	if l.acceptor != nil {
 		l.acceptor.close()
@@ -99,7 +101,7 @@ func (l *eventLoop) onEvent(fd int, event netpoll.IOEvent, flags netpoll.IOFlags
 			l.mu.Unlock()
 		}
 	}
-	if c := l.conns[int32(fd)]; c != nil {
+	if c := l.server.conns.get(fd, l); c != nil {
 		l.pace.events++
 		c.onEvent(event, flags)
 	} else if fd == l.bell.fd {
@@ -207,7 +209,7 @@ func (l *eventLoop) open(fd int, peer netip.Addr, replay []byte) {
 		return
 	}
 	c := &Conn{loop: l, fd: int32(fd), peer: peer, moved: l.now}
-	l.conns[c.fd] = c
+	l.server.conns.set(fd, c)
 	defer c.survive()
 	c.handler = l.server.opts.Open(c)
 	if len(replay) > 0 {
@@ -217,13 +219,9 @@ func (l *eventLoop) open(fd int, peer netip.Addr, replay []byte) {
 }
 
 func (l *eventLoop) dismiss(n int) {
-	for _, c := range l.conns {
-		if n == 0 {
-			return
-		}
-		if !c.dismissed {
+	for conns := &l.server.conns; n > 0 && l.dismissed < conns.size(); l.dismissed++ {
+		if c := conns.get(l.dismissed, l); c != nil {
 			n--
-			c.dismissed = true
 			c.call(c.handler.Leave)
 		}
 	}

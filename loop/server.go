@@ -39,6 +39,7 @@ type Server struct {
 	opts     Options
 	epoch    time.Time
 	loops    []*eventLoop
+	conns    table
 	running  sync.WaitGroup
 	failed   chan error
 	acceptor *acceptor
@@ -99,7 +100,8 @@ func (s *Server) StopAccepting() {
 	}
 }
 
-// Dismiss asks up to n handlers on each loop, which have not been asked before, to leave.
+// Dismiss asks up to n handlers on each loop, which have not been asked before, to leave. It follows
+// StopAccepting.
 func (s *Server) Dismiss(n int) {
 	for _, l := range s.loops {
 		l.post(func() { l.dismiss(n) })

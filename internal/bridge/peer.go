@@ -23,7 +23,7 @@ import (
 
 const (
 	// maxPeers leaves the lower half of the node numbers to a cluster's nodes.
-	maxPeers = router.MaxNodes / 2
+	maxPeers = router.MaxNodes - router.ClusterNodes
 	// maxLinks is how many links one peer may have to this node. One more closes the oldest.
 	maxLinks = 64
 	// The pause before a redial doubles from the first to the longest.

@@ -85,7 +85,7 @@ func New(opts Options) *Node {
 // Join joins the cluster, or goes on trying if Redis is down. It waits a moment for the links.
 func (n *Node) Join(r *router.Router) {
 	n.router = r
-	lease := lease{number: rand.IntN(router.MaxNodes), roundTrip: time.Hour}
+	lease := lease{number: rand.IntN(router.ClusterNodes), roundTrip: time.Hour}
 	r.SetNode(lease.number, 0)
 	n.running.Go(n.keepSubscribed)
 	n.running.Go(n.keepPublishing)

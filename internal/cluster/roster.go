@@ -48,7 +48,7 @@ func (n *Node) keepLease(l *lease) {
 
 func (l *lease) renew(n *Node) {
 	asked := n.Clock.Now()
-	roster, err := n.Redis.RenewLease(n.ctx, nodeName(n.id), leaseTime, l.number, router.MaxNodes)
+	roster, err := n.Redis.RenewLease(n.ctx, nodeName(n.id), leaseTime, l.number, router.ClusterNodes)
 	if n.leased.Store(err == nil); err != nil {
 		if errors.Is(err, redis.ErrNoNumber) {
 			n.Log.Error("cannot join the cluster", "error", err)

@@ -166,7 +166,7 @@ func (r *Relay) startRules() (err error) {
 	c, s := &r.Config, r.state
 	o := r.routerOptions
 	o.Mail, o.Standings, o.Lanes, o.EveryoneHasPlus = s.Mail, s.DB, r.lanes(), c.Plus == config.PlusEveryone
-	o.Budget, o.Clock, o.Log = r.budget, r.Clock, r.Log
+	o.Loops, o.Budget, o.Clock, o.Log = r.Limits.Cores, r.budget, r.Clock, r.Log
 	o.LastSeq, _ = s.DB.LastSeq(r.ctx) // with the database down, the clock alone must do
 	r.router = router.New(o)
 	r.onStop(func() error {

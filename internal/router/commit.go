@@ -69,7 +69,7 @@ func (l *lane) screen(ctx context.Context, now int64) []outgoing {
 		case o.post.kind == store.Nuke && standing.Access != store.Barred:
 			hold = proto.NukeHold
 			standing.BlockedUntil = now + 1 // for the letters behind it in this batch
-		case !o.forced && shutOut(*standing, now):
+		case !o.forced && !o.post.carried() && shutOut(*standing, now):
 			l.finish(&o, ErrBlocked)
 			continue
 		case unknown || r.HasPlus(*standing, now):

@@ -168,6 +168,7 @@ func (s *Socket) Confirm(payload []byte) bool {
 	}
 	ping := binary.BigEndian.Uint32(payload)
 	shard := s.user.shard
+	r := shard.router
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	if !after(ping, s.answered) || after(ping, s.sent) {
@@ -189,9 +190,11 @@ func (s *Socket) Confirm(payload []byte) bool {
 			}
 			removed = append(removed, it.seq)
 		case live:
-			it.post.conclude(nil, true)
+			if r.opts.Remote != nil { // else no one is waiting to hear, and looking is a cache miss
+				it.post.conclude(nil, true)
+			}
 		}
-		if r := shard.router; r.opts.Remote != nil && it.state != offer && int64(it.seq)%MaxNodes != r.nodeNumber.Load() {
+		if r.opts.Remote != nil && it.state != offer && int64(it.seq)%MaxNodes != r.nodeNumber.Load() {
 			shard.confirmed.add(&s.user.id, it.seq)
 		}
 		w.forget(it)

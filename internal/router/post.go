@@ -131,6 +131,10 @@ func (p *Post) From(origin Origin) *Post {
 	return p
 }
 
+// carried tells that a post comes from another relay. It may be older than a block, so the bridge
+// has screened it.
+func (p *Post) carried() bool { return p.origin.Hops > 0 }
+
 func framedTyping(sender proto.ID, status []byte) *Post {
 	p := borrowPost(fieldRoom + 6*len(status))
 	p.wrap(frame.MaxHeader, len(proto.AppendPeerTyping(p.memory[frame.MaxHeader:frame.MaxHeader], sender, status)))

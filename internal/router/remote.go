@@ -58,7 +58,7 @@ type Home interface {
 	Done(refusal error)
 }
 
-// SetNode gives the router its number in the cluster, below 1,024, and how far the cluster's clock
+// SetNode gives the router its number in the cluster, below ClusterNodes, and how far the cluster's clock
 // is ahead of its own. Sequences and logins of different nodes then compare by time, and never collide.
 func (r *Router) SetNode(number int, ahead time.Duration) {
 	r.nodeNumber.Store(int64(number))

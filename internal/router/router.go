@@ -12,8 +12,9 @@ package router
 
 import (
 	"context"
-	"hash/maphash"
 	"log/slog"
+	"math/bits"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,8 +55,8 @@ type Courier interface {
 type Options struct {
 	Mail      store.Mail
 	Standings store.Standings
-	// Lanes is how many commits may be under way at once; 0 means one.
-	Lanes int
+	// Loops is how many goroutines send at once, and Lanes how many commits may be under way. 0 means one.
+	Loops, Lanes int
 	// LastSeq is the highest sequence in the store, which a clock set back would otherwise undercut.
 	LastSeq store.Seq
 	// EveryoneHasPlus gives all mail the longer hold.
@@ -69,14 +70,14 @@ type Options struct {
 	Log     *slog.Logger
 }
 
-// shardCount is enough that loops seldom meet at a lock.
-const shardCount = 256
+// shardsPerLoop is enough that loops seldom meet at a lock, and few enough to stay in the cache.
+const shardsPerLoop = 16
 
 // Router routes mail between users. It is safe for concurrent use.
 type Router struct {
 	opts    Options
-	seed    maphash.Seed
-	shards  [shardCount]shard
+	seed    uint64
+	shards  []shard // a power of two of them
 	lanes   []*lane
 	running sync.WaitGroup
 	journalCounts
@@ -128,7 +129,7 @@ func (s *shard) servedLocked(id *proto.ID) *user {
 
 // New starts a router.
 func New(opts Options) *Router {
-	r := &Router{opts: opts, seed: maphash.MakeSeed()}
+	r := &Router{opts: opts, seed: rand.Uint64() | 1, shards: make([]shard, shardsPerLoop<<bits.Len(uint(max(opts.Loops, 1)-1)))}
 	for range max(opts.Lanes, 1) {
 		l := newLane(r)
 		r.lanes = append(r.lanes, l)
@@ -156,7 +157,7 @@ func (r *Router) Close(ctx context.Context) error {
 
 // shardOf hashes with a secret, since a sender may invent ids.
 func (r *Router) shardOf(id *proto.ID) *shard {
-	return &r.shards[maphash.Comparable(r.seed, idStart(id))%shardCount]
+	return &r.shards[idStart(id)*r.seed>>32&uint64(len(r.shards)-1)]
 }
 
 // A sequence is the microseconds since seqEpoch, above nodeBits that tell the nodes of a cluster
@@ -164,8 +165,10 @@ func (r *Router) shardOf(id *proto.ID) *shard {
 const (
 	seqEpoch = 1_767_225_600 * int64(time.Second/time.Microsecond) // 2026-01-01
 	nodeBits = 10
-	// MaxNodes is how many nodes a cluster may have.
-	MaxNodes = 1 << nodeBits
+	// MaxNodes is how many node numbers there are. A cluster has those below ClusterNodes, and the
+	// rest mark the mail of bridged relays.
+	MaxNodes     = 1 << nodeBits
+	ClusterNodes = MaxNodes / 2
 )
 
 func (s *shard) nextSeqLocked(unixMicro int64) store.Seq {

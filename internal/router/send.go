@@ -18,7 +18,12 @@ func (r *Router) Send(p *Post, to proto.ID) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
-	u := s.servedLocked(&to)
+	// Most messages go where the sender's last one went.
+	u := p.from.last
+	if u == nil || u.id != to || u.newest == nil || u.away {
+		u = s.servedLocked(&to)
+		p.from.last = u
+	}
 	if err := s.screenLocked(u, p); err != nil {
 		return err
 	}
@@ -44,7 +49,7 @@ func (s *shard) screenLocked(u *user, p *Post) error {
 }
 
 func (u *user) refusesLocked(p *Post) bool {
-	return u != nil && p.kind != store.Nuke && shutOut(u.standing, p.accepted/1e6)
+	return u != nil && p.kind != store.Nuke && !p.carried() && shutOut(u.standing, p.accepted/1e6)
 }
 
 func (u *user) takesLiveLocked(p *Post) bool {

@@ -19,15 +19,16 @@ var (
 )
 
 // Sender is one source of posts, such as a socket or a request, and learns what became of them.
-// A post has taken effect once it is stored durably, written to a live socket, or refused. Its
-// methods are safe for concurrent use.
+// A post has taken effect once it is stored durably, written to a live socket, or refused. One
+// goroutine at a time sends its posts; its methods are safe for concurrent use.
 type Sender struct {
 	// ID is who the recipients are told has written, and Payer whose quota that uses.
 	ID, Payer proto.ID
 	// Outbox is poked when a post is refused, and when what Await waits for has happened.
 	Outbox Outbox
 
-	home Home // in place of Outbox, for one message from another node
+	last *user // the latest recipient; belongs to the goroutine that sends
+	home Home  // in place of Outbox, for one message from another node
 
 	pending atomic.Int32 // posts that have not taken effect, counted for each recipient
 	waiting atomic.Bool
