@@ -5,6 +5,7 @@
 //
 //	go run ./bench [flags] [workload…]
 //	go run ./bench chaos|siege|soak [flags]
+//	go run ./bench wide [flags] [case…]
 package main
 
 import (
@@ -19,6 +20,7 @@ import (
 	"wiltkey-relay/bench/chaos"
 	"wiltkey-relay/bench/siege"
 	"wiltkey-relay/bench/soak"
+	"wiltkey-relay/bench/wide"
 )
 
 // subcommands are what the first argument may name in place of flags and workloads.
@@ -27,6 +29,7 @@ var subcommands = map[string]func(args []string) error{
 	"chaos": untilInterrupted(chaos.Main),
 	"siege": untilInterrupted(siege.Main),
 	"soak":  untilInterrupted(soak.Main),
+	"wide":  untilInterrupted(wide.Main),
 }
 
 func main() {
