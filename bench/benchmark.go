@@ -23,6 +23,8 @@ type workload struct {
 	// yardstick, if set, names the workload whose headline figure stands in for NATS here.
 	yardstick string
 	relayEnv  []string
+	// onRequest tells that it runs only when it is named, since it needs other programs on PATH.
+	onRequest bool
 	// start, if set, replaces the peer's.
 	start func(*trial) error
 	run   func(*trial)
@@ -30,7 +32,8 @@ type workload struct {
 
 var workloads = []workload{
 	chat.workload("chat"), busy.workload("busy"), burst.workload("burst"), group.workload("group"),
-	idle, login, storm, offline, files, bridge,
+	idle, login, storm, restart, offline, files, bridge,
+	offlineOn("redis", "Redis", startRedis), offlineOn("postgres", "Postgres", startPostgres), cluster,
 }
 
 // entry is one row of the report: a workload on a peer.
@@ -115,7 +118,7 @@ func (l *lab) runRound(ctx context.Context, round int, entries []entry) (failed 
 		key := [2]string{e.workload.name, e.peer.name}
 		run, known := done[key]
 		if !known {
-			progress("round %d/%d  %-8s %-17s ", round, l.rounds, e.workload.name, e.peer.name)
+			progress("round %d/%d  %-16s %-17s ", round, l.rounds, e.workload.name, e.peer.name)
 			start := time.Now()
 			run = l.try(ctx, e.workload, e.peer)
 			run.Round = round

@@ -5,7 +5,6 @@ package main
 import (
 	"crypto/ed25519"
 	"fmt"
-	"slices"
 )
 
 // bridged is traffic in which every message crosses the link.
@@ -16,18 +15,7 @@ var bridge = workload{
 	name: "bridge", headline: cpuPerMessage, peers: []string{relayPeer},
 	shape: func(o *options) string { return bridged.shape(o) + ", all between two relays over one link" },
 	start: startBridged,
-	run: func(t *trial) {
-		count := (bridged.users(t.options) + 1) / 2
-		users := slices.Concat(t.users(count), t.engine.Users(count, t.far))
-		pairUp(users)
-		routes := t.connect(users)
-		for _, route := range routes { // which waits for the link and the claims
-			route.Send(1)
-		}
-		t.engine.Drain()
-		bridged.pace(t, routes)
-		bridged.measure(t)
-	},
+	run:   bridged.across,
 }
 
 func startBridged(t *trial) error {

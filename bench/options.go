@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,6 +28,7 @@ type options struct {
 
 	relay, target, dir, svg string
 	env                     []string
+	counted                 []int // the processes of services that the caller runs
 	pid, cores              int
 	rounds, size, group     int
 	seconds, scale          float64
@@ -47,6 +49,11 @@ func parseOptions(args []string) (*options, error) {
 		o.env = append(o.env, setting)
 		return nil
 	})
+	flags.Func("count", "the process `id` of a service that -env names, whose CPU and its children's count too; repeatable", func(text string) error {
+		pid, err := strconv.Atoi(text)
+		o.counted = append(o.counted, pid)
+		return err
+	})
 	flags.IntVar(&o.cores, "cores", 1, "cores for the relay; the load's is the last to be given")
 	flags.IntVar(&o.rounds, "rounds", 3, "runs of each workload on each peer")
 	flags.Float64Var(&o.seconds, "seconds", 2, "measured time of a paced run, after its warm-up")
@@ -59,9 +66,9 @@ func parseOptions(args []string) (*options, error) {
 	flags.BoolVar(&o.json, "json", false, "print JSON instead of tables")
 	flags.StringVar(&o.svg, "svg", "", "draw a chart into this `file`")
 	flags.Usage = func() {
-		fmt.Fprint(os.Stderr, "Usage: go run ./bench [flags] [workload…]\n\nWorkloads (default: all):\n")
+		fmt.Fprint(os.Stderr, "Usage: go run ./bench [flags] [workload…]\n\nWorkloads (default: all that need no service):\n")
 		for _, w := range workloads {
-			fmt.Fprintf(os.Stderr, "  %-8s %s\n", w.name, w.shape(&options{scale: 1, group: 50}))
+			fmt.Fprintf(os.Stderr, "  %-16s %s\n", w.name, w.shape(&options{scale: 1, group: 50}))
 		}
 		fmt.Fprint(os.Stderr, "\nFlags:\n")
 		flags.PrintDefaults()
@@ -82,6 +89,9 @@ func parseOptions(args []string) (*options, error) {
 		o.targetEndpoint, targetErr = parseTarget(o.target)
 	}
 	o.workloads, workloadErr = choose("workload", workloads, func(w workload) string { return w.name }, names)
+	if len(names) == 0 {
+		o.workloads = slices.DeleteFunc(o.workloads, func(w workload) bool { return w.onRequest })
+	}
 	o.peers, peerErr = choose("peer", peers, func(p peer) string { return p.family }, strings.Split(*peerList, ","))
 	return o, errors.Join(workloadErr, peerErr, targetErr, o.check())
 }

@@ -40,13 +40,14 @@ type peer struct {
 	start func(*trial) error
 }
 
-// natsWarmUp outlasts the one-off ping that NATS sends each socket 2 to 2.4 s after its login.
-const natsWarmUp = 2500 * time.Millisecond
+// afterLogins outlasts what follows the logins once: NATS pings each socket after 2 to 2.4 s, and the
+// relay gives their memory back.
+const afterLogins = 2500 * time.Millisecond
 
 var peers = []peer{
-	{relayPeer, relayPeer, load.WiltKey{}, time.Second, (*lab).buildRelay, startRelay},
-	{natsPeer, natsPeer, load.NATS{}, natsWarmUp, (*lab).installNATS, startNATS("")},
-	{jetStreamPeer, jetStreamPeer, load.NATS{JetStream: true}, natsWarmUp, (*lab).installNATS,
+	{relayPeer, relayPeer, load.WiltKey{}, afterLogins, (*lab).buildRelay, startRelay},
+	{natsPeer, natsPeer, load.NATS{}, afterLogins, (*lab).installNATS, startNATS("")},
+	{jetStreamPeer, jetStreamPeer, load.NATS{JetStream: true}, afterLogins, (*lab).installNATS,
 		startNATS(`jetstream { store_dir: "jetstream", sync_interval: always, max_buffered_msgs: 10000000, max_buffered_size: 4GB }`)},
 	{floorPeer, floorPeer, load.Floor{}, time.Second / 2, nil, startFloor(0)},
 	{gatheringPeer, floorPeer, load.Floor{}, time.Second / 2, nil, startFloor(500 * time.Microsecond)},

@@ -92,3 +92,26 @@ var storm = workload{
 		t.recordCPU(cpuPerLogin, used, len(devices))
 	},
 }
+
+var restart = workload{
+	name: "restart", headline: "back after", peers: []string{relayPeer}, start: startRelay,
+	shape: func(o *options) string {
+		return fmt.Sprintf("SIGTERM with %s sockets that never answer, each with unconfirmed mail, and a new start", comma(o.scaled(crowd)))
+	},
+	run: func(t *trial) {
+		e := t.engine
+		users := t.users(t.scaled(crowd))
+		pairUp(users)
+		for _, route := range t.connect(users) {
+			route.Send(1)
+		}
+		// The load does not run from here on, so nothing is confirmed and no close is answered.
+		time.Sleep(time.Second)
+		began := time.Now()
+		e.Fail(t.processes[0].Stop(t.ctx))
+		stopped := time.Now()
+		e.Fail(startRelay(t))
+		t.record("back after", "s", time.Since(began).Seconds())
+		t.record("stopped after", "s", stopped.Sub(began).Seconds())
+	},
+}

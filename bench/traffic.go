@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize"
 
@@ -38,6 +39,20 @@ func (tr traffic) workload(name string) workload {
 			tr.measure(t)
 		},
 	}
+}
+
+// across runs the traffic with each sender at one endpoint and its recipient at the other.
+func (tr traffic) across(t *trial) {
+	count := (tr.users(t.options) + 1) / 2
+	users := slices.Concat(t.users(count), t.engine.Users(count, t.far))
+	pairUp(users)
+	routes := t.connect(users)
+	for _, route := range routes { // which waits until each side knows the other's users
+		route.Send(1)
+	}
+	t.engine.Drain()
+	tr.pace(t, routes)
+	tr.measure(t)
 }
 
 func (tr traffic) measure(t *trial) {

@@ -38,8 +38,9 @@ type trial struct {
 
 	folder    string
 	endpoint  load.Endpoint
-	far       load.Endpoint   // of a relay that is bridged to the endpoint's
+	far       load.Endpoint   // of a second relay or node
 	processes []*proc.Process // all that count as the server; none for a target without -pid
+	services  services
 	engine    *load.Engine
 	result    report.Run
 }
@@ -68,7 +69,11 @@ func (t *trial) run() (err error) {
 				err = fmt.Errorf("%w\nThe server's log ends:\n%s", err, log)
 			}
 		}
+		err = errors.Join(err, t.services.close())
 	}()
+	if t.peer.name == relayPeer {
+		t.services.foreign = t.counted
+	}
 	start := t.peer.start
 	if t.workload.start != nil {
 		start = t.workload.start
@@ -92,7 +97,7 @@ func (t *trial) enrol(users []*load.User) {
 func (t *trial) usage() proc.Usage {
 	usage, err := proc.Total(t.processes...)
 	t.engine.Fail(err)
-	return usage
+	return t.services.addTo(usage)
 }
 
 // measure warms the server up under the pace that is set, and runs for the measured time. It
@@ -127,6 +132,9 @@ func (t *trial) recordUse(name, unit string, value float64) {
 
 func (t *trial) recordCPU(name string, used proc.Usage, count int) {
 	t.recordUse(name, "µs", used.CPU.Seconds()*1e6/float64(count))
+	if used.Services > 0 {
+		t.recordUse("in services", "µs", used.Services.Seconds()*1e6/float64(count))
+	}
 	if sampled := used.User + used.System; sampled >= minSampled {
 		t.recordUse("system", "%", 100*float64(used.System)/float64(sampled))
 	}

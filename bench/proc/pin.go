@@ -45,8 +45,8 @@ func PinSelf(core int) error {
 	return nil
 }
 
-// onCores calls start on a thread that is confined to cores, which a child process inherits.
-func onCores(cores []int, start func() error) error {
+// OnCores calls start on a thread that is confined to cores, which a child process inherits.
+func OnCores(cores []int, start func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	before, err := Cores()

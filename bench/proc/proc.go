@@ -53,7 +53,7 @@ func Start(spec Spec) (*Process, error) {
 	cmd := exec.Command(spec.Path, spec.Args...)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = spec.Dir, append([]string{}, spec.Env...), log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	if err := onCores(spec.Cores, cmd.Start); err != nil {
+	if err := OnCores(spec.Cores, cmd.Start); err != nil {
 		return nil, err
 	}
 	p := &Process{pid: cmd.Process.Pid, cmd: cmd, log: log.Name(), exited: make(chan struct{})}

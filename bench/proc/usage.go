@@ -20,6 +20,7 @@ const tick = 10 * time.Millisecond
 // Usage is what processes have used, over all their threads.
 type Usage struct {
 	CPU          time.Duration // exact
+	Services     time.Duration // the part of CPU that the caller puts down to services
 	User, System time.Duration // sampled by the kernel, so good only for their proportion
 	Written      int64         // bytes sent to storage
 	RSS, PeakRSS int64         // bytes; 0 after the end
@@ -28,10 +29,16 @@ type Usage struct {
 // Since returns the use after an earlier reading. Memory is a level, and stays as it is.
 func (u Usage) Since(earlier Usage) Usage {
 	u.CPU -= earlier.CPU
+	u.Services -= earlier.Services
 	u.User -= earlier.User
 	u.System -= earlier.System
 	u.Written -= earlier.Written
 	return u
+}
+
+// Plus returns the use of both.
+func (u Usage) Plus(v Usage) Usage {
+	return Usage{u.CPU + v.CPU, u.Services + v.Services, u.User + v.User, u.System + v.System, u.Written + v.Written, u.RSS + v.RSS, u.PeakRSS + v.PeakRSS}
 }
 
 // Total adds up the use of processes so far, which for one that has ended includes its shutdown.
@@ -42,7 +49,7 @@ func Total(processes ...*Process) (Usage, error) {
 		if err != nil {
 			return Usage{}, fmt.Errorf("measure process %d: %w", p.pid, err)
 		}
-		sum = Usage{sum.CPU + u.CPU, sum.User + u.User, sum.System + u.System, sum.Written + u.Written, sum.RSS + u.RSS, sum.PeakRSS + u.PeakRSS}
+		sum = sum.Plus(u)
 	}
 	return sum, nil
 }
