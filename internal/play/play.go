@@ -7,7 +7,6 @@ import (
 	"crypto/ed25519"
 	"errors"
 	"log/slog"
-	"sync/atomic"
 
 	"github.com/jonboulle/clockwork"
 
@@ -45,7 +44,7 @@ type Options struct {
 type Play struct {
 	opts                 Options
 	purchases, integrity quota
-	nextWarning          atomic.Int64
+	warning              limiter.Seldom
 }
 
 // New contacts nobody.
@@ -78,7 +77,7 @@ func (p *Play) Admit(ctx context.Context, id proto.ID, from limiter.Address) (Ca
 
 // warn logs at most once a minute, since users set the pace.
 func (p *Play) warn(message string, args ...any) {
-	if now, next := p.opts.Clock.Now().Unix(), p.nextWarning.Load(); now >= next && p.nextWarning.CompareAndSwap(next, now+60) {
+	if p.warning.Due(p.opts.Clock.Now()) {
 		p.opts.Log.Warn(message, args...)
 	}
 }

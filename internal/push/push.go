@@ -58,7 +58,7 @@ type Pusher struct {
 	quiet *simplelru.LRU[target, time.Time]
 
 	sent, failed, unregistered, dropped atomic.Uint64
-	nextWarning                         atomic.Int64
+	warning                             limiter.Seldom
 }
 
 type target struct {
@@ -146,7 +146,7 @@ func (p *Pusher) serve(ctx context.Context, r request) {
 		p.unregistered.Add(1)
 	case ctx.Err() == nil:
 		p.failed.Add(1)
-		if now, next := p.opts.Clock.Now().Unix(), p.nextWarning.Load(); now >= next && p.nextWarning.CompareAndSwap(next, now+60) {
+		if p.warning.Due(p.opts.Clock.Now()) {
 			p.opts.Log.Warn("a push failed", "error", err)
 		}
 	}
