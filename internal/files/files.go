@@ -15,7 +15,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/google/uuid"
 	"github.com/jonboulle/clockwork"
@@ -36,6 +35,7 @@ var (
 	ErrTooFast   = fmt.Errorf("you may send %d files at once, and then one every %v", sendRate.Burst, sendRate.Every)
 	ErrBusy      = errors.New("the relay is taking too many uploads")
 	ErrSpoolFull = errors.New("the relay has no disk space for this upload")
+	ErrTooSlow   = errors.New("the upload came too slowly, and the relay needed its room")
 )
 
 // Options configure Files. All are required.
@@ -71,7 +71,7 @@ type Files struct {
 	sweepers sync.WaitGroup
 
 	lastSpool atomic.Uint64
-	nextAlarm atomic.Int64 // when a failure may be logged again
+	alarm     limiter.Seldom
 
 	stored, storedBytes, refused, deleted, strays atomic.Uint64
 }
@@ -82,7 +82,7 @@ func New(opts Options) (*Files, error) {
 		return nil, fmt.Errorf("preparing the folder for uploads: %w", err)
 	}
 	f := &Files{opts: opts, nudged: make(chan struct{}, 1)}
-	f.room.byPayer = make(map[proto.ID]int)
+	f.room.byPayer, f.room.clock = make(map[proto.ID]int), opts.Clock
 	f.room.free = func() int64 { return freeSpace(opts.SpoolDir) }
 	f.downloads.byOffer = make(map[uuid.UUID]int)
 	f.ctx, f.stop = context.WithCancel(context.Background())
@@ -137,8 +137,7 @@ func (f *Files) explain(doing string, err error) error {
 	if err == nil || errors.Is(err, store.ErrNotFound) {
 		return err
 	}
-	now, next := f.opts.Clock.Now(), f.nextAlarm.Load()
-	if !errors.Is(err, context.Canceled) && now.Unix() >= next && f.nextAlarm.CompareAndSwap(next, now.Add(time.Minute).Unix()) {
+	if !errors.Is(err, context.Canceled) && f.alarm.Due(f.opts.Clock.Now()) {
 		f.opts.Log.Error(doing+" failed", "error", err)
 	}
 	if errors.Is(err, store.ErrStorageFull) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
 )
 
 const (
@@ -27,31 +28,33 @@ func (f *Files) Nudge() {
 
 func (f *Files) keepCollecting() {
 	for {
-		_ = f.explain("deleting a file", f.collect(f.ctx))
+		deleted, err := Collect(f.ctx, f.opts.Bodies, f.opts.Blobs)
+		f.deleted.Add(deleted)
+		_ = f.explain("deleting a file", err)
 		if !f.pause(collectPause, nil) || !f.pause(collectEvery, f.nudged) {
 			return
 		}
 	}
 }
 
-// collect deletes the bodies that nothing reserves or claims. Each step may be repeated, here or
+// Collect deletes the bodies that nothing reserves or claims. Each step may be repeated, here or
 // on another node.
-func (f *Files) collect(ctx context.Context) error {
+func Collect(ctx context.Context, bodies store.Bodies, blobs store.Blobs) (deleted uint64, err error) {
 	for {
-		bodies, err := f.opts.Bodies.Unclaimed(ctx, collectBatch)
-		for _, body := range bodies {
-			failure := f.opts.Blobs.Delete(ctx, body)
+		unclaimed, err := bodies.Unclaimed(ctx, collectBatch)
+		for _, body := range unclaimed {
+			failure := blobs.Delete(ctx, body)
 			if failure == nil {
-				failure = f.opts.Bodies.Forget(ctx, body)
+				failure = bodies.Forget(ctx, body)
 			}
 			if failure != nil {
 				err = failure // one that cannot be deleted must not keep the others
 			} else {
-				f.deleted.Add(1)
+				deleted++
 			}
 		}
-		if err != nil || len(bodies) < collectBatch {
-			return err
+		if err != nil || len(unclaimed) < collectBatch {
+			return deleted, err
 		}
 	}
 }

@@ -52,6 +52,7 @@ func (u *Upload) Write(chunk []byte) (int, error) {
 	if u.scanner == nil {
 		return len(chunk), nil
 	}
+	u.refuse(u.files.room.resume(&u.share))
 	if _, err := u.scanner.Write(chunk); err != nil {
 		u.giveUp(err)
 		return len(chunk), nil
@@ -60,6 +61,7 @@ func (u *Upload) Write(chunk []byte) (int, error) {
 	if u.recharge(); u.charged > 0 && u.files.opts.Budget.Overdrawn() {
 		u.giveUp(ErrBusy)
 	}
+	u.files.room.park(&u.share, u.spool.path)
 	return len(chunk), nil
 }
 
@@ -120,6 +122,7 @@ func (u *Upload) end() (*proto.Message, error) {
 	if u.scanner == nil {
 		return &proto.Message{Type: u.kind}, u.refusal
 	}
+	u.refuse(u.files.room.resume(&u.share))
 	m, err := u.scanner.End()
 	u.refuseOnDiskError(u.spool.rest())
 	switch {

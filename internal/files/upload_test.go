@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -151,6 +152,93 @@ func TestStalledUploadsLeaveRoomForChatAndFilesUnderWay(t *testing.T) {
 	must(t, finish(file))
 	write(greedy, more, 384<<10)
 	wantError(t, finish(greedy), files.ErrSpoolFull)
+}
+
+func TestLaggingUploadsGiveWayOnlyWhenTheRoomIsFull(t *testing.T) {
+	r := filestest.New(t)
+	r.Files.SetFreeSpace(func() int64 { return 16<<20 - r.Files.Stats().SpoolBytes })
+	chat, steady := stall(t, r.Files, alice, 60<<10), stall(t, r.Files, carol, 1<<20)
+	trickling, stalled := stall(t, r.Files, alice, 1<<20), stall(t, r.Files, alice, 1<<20)
+	r.Time.Skip(time.Minute)
+	write(steady, []byte(strings.Repeat("x", 400<<10)), 384<<10)
+	write(trickling, []byte("x"), 1)
+
+	must(t, finish(stall(t, r.Files, bob, proto.MinFile)))
+	if spools := r.Count(r.SpoolDir); spools != 5 {
+		t.Fatalf("%d spools are left, though there was room for all", spools)
+	}
+	must(t, finish(stall(t, r.Files, bob, proto.MinFile)))
+	if spools := r.Count(r.SpoolDir); spools != 5 {
+		t.Fatalf("%d spools, want the newcomer's in place of one", spools)
+	}
+	wantError(t, finish(trickling), files.ErrTooSlow)
+	for _, u := range []*files.Upload{chat, steady, stalled} {
+		must(t, finish(u))
+	}
+
+	r.Time.Skip(time.Minute) // uploads that have ended are being stored, however long that takes
+	stall(t, r.Files, bob, 1<<20)
+	wantError(t, finish(stall(t, r.Files, bob, proto.MinFile)), files.ErrSpoolFull)
+}
+
+func TestStalledChatDoesNotStopFiles(t *testing.T) {
+	r := filestest.New(t)
+	r.Files.SetFreeSpace(func() int64 { return 12<<20 - r.Files.Stats().SpoolBytes })
+	for range 50 {
+		stall(t, r.Files, alice, 60<<10)
+	}
+	must(t, finish(stall(t, r.Files, bob, proto.MinFile)))
+}
+
+func TestStalledFileGivesUpItsPlace(t *testing.T) {
+	r := filestest.New(t)
+	r.Files.OccupyPlaces(files.MaxFiles - 1)
+	message, file := stall(t, r.Files, alice, proto.MinFile-1), stall(t, r.Files, alice, proto.MinFile)
+	wantError(t, finish(stall(t, r.Files, bob, proto.MinFile)), files.ErrBusy)
+	r.Time.Skip(time.Minute)
+	must(t, finish(stall(t, r.Files, bob, proto.MinFile)))
+	wantError(t, finish(file), files.ErrTooSlow)
+	must(t, finish(message))
+}
+
+func TestUploadsThatEvictEachOtherEndWholeOrRefused(t *testing.T) {
+	r := filestest.New(t)
+	r.Files.SetFreeSpace(func() int64 { return 6<<20 - r.Files.Stats().SpoolBytes })
+	envelope := filestest.Envelope(1 << 20)
+	var senders sync.WaitGroup
+	for payer := range byte(8) {
+		senders.Go(func() {
+			for range 4 {
+				u := r.Files.Begin(proto.ID{payer}, false)
+				for chunk := range slices.Chunk(message(envelope), 40<<10) {
+					_, _ = u.Write(chunk)
+					r.Time.Skip(time.Minute)
+					runtime.Gosched()
+				}
+				if err := endsWith(u, envelope); err != nil && !errors.Is(err, files.ErrTooSlow) && !errors.Is(err, files.ErrSpoolFull) {
+					t.Error(err)
+				}
+				u.Close()
+			}
+		})
+	}
+	senders.Wait()
+	r.AwaitEmpty()
+}
+
+func endsWith(u *files.Upload, envelope string) error {
+	if _, err := u.End(); err != nil {
+		return err
+	}
+	body, err := u.Open()
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	if spooled, _ := io.ReadAll(body); string(spooled) != envelope {
+		return errors.New("the spool has the wrong bytes")
+	}
+	return nil
 }
 
 func TestStalledUploadHoldsNoDescriptorAndLittleMemory(t *testing.T) {
