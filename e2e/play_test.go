@@ -177,6 +177,23 @@ func TestPurchaseReachesOpenSocketsMovesAndExpires(t *testing.T) {
 	}
 }
 
+func TestEntitlementWithoutACheck(t *testing.T) {
+	t.Parallel()
+	free := startWithGoogle(t, "WK_PLUS=everyone")
+	for _, c := range []struct {
+		r      playRelay
+		status int
+	}{{playRelay{server: start(t)}, 503}, {playRelay{server: start(t, "WK_PLUS=everyone")}, 200}, {free, 200}} {
+		who := client.NewIdentity()
+		if expires := c.r.redeem(c.status, who, "never sold").ExpiresAt; expires > time.Now().Unix() != (c.status == 200) {
+			t.Errorf("a %d that expires at %d", c.status, expires)
+		}
+		c.r.ask(400, http.MethodPost, "entitlement", c.r.signedBody(who, proto.EntitlementText, jsonFields{"signature": nil}))
+		c.r.operate("block", who.ID.String())
+		c.r.redeem(403, who, "never sold")
+	}
+}
+
 func TestEverySubscriptionState(t *testing.T) {
 	t.Parallel()
 	r := startWithGoogle(t)

@@ -12,6 +12,9 @@ import (
 // Redeem gives the caller the Plus of a purchase, taking it from whoever had it, and returns when
 // that expires.
 func (p *Play) Redeem(ctx context.Context, who Caller, purchaseToken string) (expires int64, err error) {
+	if !p.opts.Google.CanCheckPurchases() {
+		return 0, ErrNoAccount
+	}
 	var verdict google.Purchase
 	err = p.ask(ctx, &p.purchases, who, func(ctx context.Context) (err error) {
 		verdict, err = p.opts.Google.Subscription(ctx, purchaseToken)

@@ -1,8 +1,6 @@
 package sidecar
 
 import (
-	"bytes"
-	"net"
 	"net/http"
 	"net/netip"
 )
@@ -30,10 +28,9 @@ type AddressReport struct {
 }
 
 func (s *Server) reportAddress(r *Request) error {
-	joined := func(name string) []byte { return bytes.Join(r.HTTP.Request.Header.PeekAll(name), []byte(",")) }
-	forwardedFor, realIP := joined("X-Forwarded-For"), joined("X-Real-IP")
 	resolver := s.opts.Resolver
-	peer := resolver.Client(r.HTTP.RemoteAddr().(*net.TCPAddr).AddrPort().Addr(), nil, nil)
+	peer, forwardedFor, realIP := origin(r.HTTP)
+	peer = resolver.Client(peer, nil, nil) // as the resolver spells it
 	believes := func(forwardedFor, realIP []byte) bool { return resolver.Client(peer, forwardedFor, realIP) != peer }
 
 	report := AddressReport{Source: FromUntrustedProxy}

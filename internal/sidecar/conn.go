@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"wiltkey-relay/limiter"
 	"wiltkey-relay/proto"
 )
 
@@ -16,8 +17,11 @@ import (
 // serves it owns it; others may close the embedded Conn.
 type conn struct {
 	net.Conn
-	server  *Server
-	waiting *list.Element // guarded by the server's lock
+	server *Server
+
+	// Guarded by the server's lock.
+	waiting  *list.Element
+	occupant *limiter.Address // whom the request under way counts against
 
 	request  *Request // from its head until its answer is written
 	unread   bool     // the peer may still be sending what was refused

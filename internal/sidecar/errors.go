@@ -40,6 +40,7 @@ var knownRefusals = []struct {
 }{
 	{http.StatusForbidden, 0, []error{files.ErrNeedsPlus, files.ErrBadToken}},
 	{http.StatusNotFound, 0, []error{store.ErrNotFound}},
+	{http.StatusRequestTimeout, 0, []error{files.ErrTooSlow}},
 	{http.StatusRequestEntityTooLarge, 0, []error{files.ErrTooBig}},
 	{http.StatusLocked, 0, []error{router.ErrBlocked}},
 	{http.StatusTooManyRequests, 15 * time.Second, []error{files.ErrTooMany, files.ErrTooFast, files.ErrTooManyDownloads}},

@@ -148,14 +148,6 @@ func TestStatus(t *testing.T) {
 	r.wantNoFailure()
 }
 
-func TestEntitlementIsNeverGrantedUnchecked(t *testing.T) {
-	r, who := start(t, nil), client.NewIdentity()
-	now := r.Time.Now().Unix()
-	claim := fmt.Sprintf(`{"user_id":"%s","pubkey":%q,"timestamp":%d,"purchase_token":"x","signature":`, who.ID, who.Pubkey(), now)
-	r.do(503, http.MethodPost, "/api/v1/entitlement", claim+`"`+who.Sign(proto.EntitlementText(who.ID.String(), now))+`"}`)
-	r.do(400, http.MethodPost, "/api/v1/entitlement", claim+`null}`)
-}
-
 // offer posts a file, and returns the path of its download.
 func (r *rig) offer(envelope string) (string, store.Letter) {
 	to := client.NewIdentity()

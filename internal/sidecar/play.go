@@ -6,27 +6,33 @@ import (
 	"encoding/hex"
 	"errors"
 	"net/http"
+	"time"
 
 	"wiltkey-relay/internal/play"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
-// maxGoogleToken bounds purchase and push tokens, which are a few hundred bytes long.
-const maxGoogleToken = 4 << 10
+const (
+	// maxGoogleToken bounds purchase and push tokens, which are a few hundred bytes long.
+	maxGoogleToken = 4 << 10
+	// freePlusTerm is how long the app is told that it has Plus, on a relay where everyone does.
+	freePlusTerm = 30 * 24 * time.Hour
+)
 
 // playEndpoints serves Plus and attestation.
 type playEndpoints struct{ play *play.Play }
 
-// EntitlementRoute checks claims to Plus with Google.
+// EntitlementRoute answers claims to Plus. It is among the IntegrityRoutes.
 func EntitlementRoute(p *play.Play) Route {
 	return Route{Method: http.MethodPost, Path: "/api/v1/entitlement", Handle: playEndpoints{p}.entitlement}
 }
 
-// IntegrityRoutes are the endpoints of attestation.
+// IntegrityRoutes are the endpoints of Plus and attestation.
 func IntegrityRoutes(p *play.Play) []Route {
 	e := playEndpoints{p}
 	return []Route{
+		EntitlementRoute(p),
 		{Method: http.MethodPost, Path: "/api/v1/integrity/challenge", Handle: e.challenge},
 		{Method: http.MethodPost, Path: "/api/v1/integrity/attest", Handle: e.attest},
 		{Method: http.MethodGet, Path: "/api/v1/integrity/query", Handle: e.query},
@@ -88,10 +94,10 @@ func checkGoogleToken(name, token string) error {
 func (e playEndpoints) entitlement(r *Request) error {
 	var body playRequest
 	who, err := e.admit(r, &body, proto.EntitlementText)
-	if err = cmp.Or(err, checkGoogleToken("purchase_token", body.PurchaseToken)); err != nil {
+	if err != nil {
 		return err
 	}
-	expires, err := e.play.Redeem(r.Context(), who, body.PurchaseToken)
+	expires, err := e.plusUntil(r, who, body.PurchaseToken)
 	if err != nil {
 		return playRefusal(err)
 	}
@@ -99,6 +105,16 @@ func (e playEndpoints) entitlement(r *Request) error {
 		Status    string `json:"status"`
 		ExpiresAt int64  `json:"expires_at"`
 	}{"success", expires})
+}
+
+func (e playEndpoints) plusUntil(r *Request, who play.Caller, purchaseToken string) (int64, error) {
+	if r.server.everyoneHasPlus() {
+		return r.server.opts.Clock.Now().Add(freePlusTerm).Unix(), nil
+	}
+	if err := checkGoogleToken("purchase_token", purchaseToken); err != nil {
+		return 0, err
+	}
+	return e.play.Redeem(r.Context(), who, purchaseToken)
 }
 
 func (e playEndpoints) challenge(r *Request) error {

@@ -21,7 +21,7 @@ func (s *Server) post(r *Request) error {
 	switch strings.ToLower(r.Header(protectionHeader)) {
 	case "voucher":
 	case "pow", "":
-		accept, plus = s.postWithWork, s.hasPlus(store.Standing{})
+		accept, plus = s.postWithWork, s.everyoneHasPlus()
 	default:
 		return Refuse(http.StatusBadRequest, protectionHeader+" must be pow or voucher")
 	}
@@ -86,6 +86,8 @@ func (s *Server) postWithVoucher(r *Request, upload *files.Upload, m *proto.Mess
 func (s *Server) hasPlus(standing store.Standing) bool {
 	return s.opts.Router.HasPlus(standing, s.opts.Clock.Now().Unix())
 }
+
+func (s *Server) everyoneHasPlus() bool { return s.hasPlus(store.Standing{}) }
 
 // route returns once the post is stored or refused.
 func (s *Server) route(r *Request, upload *files.Upload, m *proto.Message, sender proto.ID) error {

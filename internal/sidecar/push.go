@@ -25,32 +25,6 @@ func PushRoutes(pusher *push.Pusher, tokens store.PushTokens) []Route {
 	}
 }
 
-// signedBody is the body of the posts that call their fields id and sig.
-type signedBody struct {
-	ID          string `json:"id"`
-	Pubkey      string `json:"pubkey"`
-	Timestamp   int64  `json:"timestamp"`
-	Signature   string `json:"sig"`
-	Token       string `json:"token"`
-	DeviceToken string `json:"device_token"`
-}
-
-// read decodes the body, and checks its signature over text.
-func (b *signedBody) read(r *Request, text func(id string, timestamp int64) []byte) (proto.ID, error) {
-	if err := r.Decode(b); err != nil {
-		return proto.ID{}, err
-	}
-	return r.Signed(Proof{b.ID, b.Pubkey, b.Signature, b.Timestamp}, text(b.ID, b.Timestamp))
-}
-
-func (b *signedBody) readGated(r *Request, text func(id string, timestamp int64) []byte) (proto.ID, error) {
-	id, err := b.read(r, text)
-	if err == nil {
-		_, err = r.Gated(id, b.DeviceToken)
-	}
-	return id, err
-}
-
 func (e pushEndpoints) register(r *Request) error {
 	var body signedBody
 	id, err := body.readGated(r, func(id string, timestamp int64) []byte { return proto.PushRegisterText(id, timestamp, body.Token) })
@@ -66,12 +40,4 @@ func (e pushEndpoints) unregister(r *Request) error {
 		err = e.tokens.DeletePushToken(r.Context(), id, "")
 	}
 	return replyStatus(r, "unregistered", err)
-}
-
-// replyStatus answers with a bare status, unless there is an error to return.
-func replyStatus(r *Request, status string, err error) error {
-	if err != nil {
-		return err
-	}
-	return r.Reply(http.StatusOK, map[string]string{"status": status})
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net"
 	"net/http"
+	"net/netip"
 
 	"github.com/valyala/fasthttp"
 
@@ -27,15 +28,17 @@ type Request struct {
 }
 
 func (s *Server) newRequest(ctx *fasthttp.RequestCtx) *Request {
-	header := &ctx.Request.Header
-	joined := func(name string) []byte { return bytes.Join(header.PeekAll(name), []byte(",")) }
-	peer := ctx.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
-	client := s.opts.Resolver.Client(peer, joined("X-Forwarded-For"), joined("X-Real-IP"))
-
+	client := s.opts.Resolver.Client(origin(ctx))
 	r := &Request{HTTP: ctx, Address: s.opts.Resolver.Hash(client), server: s, conn: ctx.Conn().(*conn)}
 	r.body = newBody(r)
 	r.conn.request = r
 	return r
+}
+
+// origin is all that a request says of where it comes from.
+func origin(ctx *fasthttp.RequestCtx) (peer netip.Addr, forwardedFor, realIP []byte) {
+	joined := func(name string) []byte { return bytes.Join(ctx.Request.Header.PeekAll(name), []byte(",")) }
+	return ctx.RemoteAddr().(*net.TCPAddr).AddrPort().Addr(), joined("X-Forwarded-For"), joined("X-Real-IP")
 }
 
 // Context ends only when a shutdown runs out of time, so a client that hangs up leaves no step
@@ -50,6 +53,14 @@ func (r *Request) Header(name string) string { return string(r.HTTP.Request.Head
 
 // Reply answers with value as JSON.
 func (r *Request) Reply(status int, value any) error { return reply(r.HTTP, status, value) }
+
+// replyStatus answers with a bare status, unless there is an error to return.
+func replyStatus(r *Request, status string, err error) error {
+	if err != nil {
+		return err
+	}
+	return r.Reply(http.StatusOK, map[string]string{"status": status})
+}
 
 func reply(ctx *fasthttp.RequestCtx, status int, value any) error {
 	text, err := json.Marshal(value)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"runtime/debug"
-	"slices"
-	"time"
 
 	"github.com/valyala/fasthttp"
 
@@ -42,13 +40,12 @@ func (s *Server) builtInRoutes() []Route {
 		// The app deletes its device token on any 403 from here.
 		{Method: http.MethodGet, Path: "/api/v1/queue/status", Handle: s.status, BanStatus: http.StatusTooManyRequests},
 		{Method: http.MethodGet, Path: "/api/v1/file", Handle: s.download, Unlimited: true},
-		{Method: http.MethodPost, Path: "/api/v1/entitlement", Handle: s.entitlementWithoutGoogle},
 	}
 }
 
-func routesByPath(lists ...[]Route) map[string]*Route {
+func routesByPath(routes []Route) map[string]*Route {
 	byPath := make(map[string]*Route)
-	for _, route := range slices.Concat(lists...) {
+	for _, route := range routes {
 		route.BanStatus, route.MaxBody = cmp.Or(route.BanStatus, http.StatusForbidden), cmp.Or(route.MaxBody, MaxBody)
 		byPath[route.Path] = &route
 	}
@@ -130,26 +127,6 @@ func (r *Request) Limit() error {
 		s.limited.Add(1)
 		return &Error{http.StatusTooManyRequests, "too many requests from this address", wait}
 	}
-	return nil
-}
-
-// occupy keeps one address from taking all connections with slow requests.
-func (r *Request) occupy() error {
-	s := r.server
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byAddress[r.Address] >= s.limits.perAddress {
-		s.limited.Add(1)
-		return &Error{http.StatusTooManyRequests, "too many requests from this address are under way", 5 * time.Second}
-	}
-	s.byAddress[r.Address]++
-	r.Afterwards(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.byAddress[r.Address]--; s.byAddress[r.Address] == 0 {
-			delete(s.byAddress, r.Address)
-		}
-	})
 	return nil
 }
 

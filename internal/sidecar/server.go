@@ -1,9 +1,9 @@
 // Package sidecar serves every HTTP request that is no WebSocket upgrade: the REST mailbox, file
 // downloads, and the Routes that other packages add.
 //
-// Connections are accepted and bounded (server.go, conn.go). A request finds its Route and passes
-// the limits (route.go), and the handler reads, checks and answers it through a Request
-// (request.go, body.go, signed.go, errors.go).
+// Connections are accepted (server.go, conn.go) while there are places for them (places.go). A
+// request finds its Route and passes the limits (route.go), and the handler reads, checks and
+// answers it through a Request (request.go, body.go, signed.go, errors.go).
 package sidecar
 
 import (
@@ -39,7 +39,7 @@ type Options struct {
 	Resolver  *limiter.Resolver
 	Counter   limiter.Counter
 	TestMode  bool
-	// Routes are served beside the built-in ones, and replace those of the same path.
+	// Routes are served beside the built-in ones, on paths of their own.
 	Routes []Route
 	Clock  clockwork.Clock
 	Log    *slog.Logger
@@ -49,6 +49,7 @@ type Options struct {
 type limits struct {
 	conns      int
 	perAddress int // requests under way
+	fairShare  int // of those, how many are never cut off for a newcomer
 	head       time.Duration
 	idle       time.Duration
 	// stall is how long a body, in or out, may make no progress.
@@ -58,7 +59,7 @@ type limits struct {
 }
 
 var defaultLimits = limits{
-	conns: 1024, perAddress: 128,
+	conns: 1024, perAddress: 128, fairShare: 4,
 	head: 15 * time.Second, idle: 75 * time.Second, stall: time.Minute, linger: 2 * time.Second,
 }
 
@@ -90,7 +91,7 @@ func New(opts Options) *Server { return newServer(opts, defaultLimits) }
 func newServer(opts Options, limits limits) *Server {
 	s := &Server{opts: opts, limits: limits, conns: make(map[*conn]struct{}), byAddress: make(map[limiter.Address]int)}
 	s.ctx, s.abandon = context.WithCancel(context.Background())
-	s.routes = routesByPath(s.builtInRoutes(), opts.Routes)
+	s.routes = routesByPath(append(s.builtInRoutes(), opts.Routes...))
 	s.http = &fasthttp.Server{
 		Handler:       s.handle,
 		ExpectHandler: s.expect,
@@ -136,71 +137,6 @@ func (s *Server) Serve(listener net.Listener) error {
 			s.turnedAway.Add(1)
 			c.turnAway()
 		}
-	}
-}
-
-// start serves a connection if there is room. One that has no request under way gives up its place.
-func (s *Server) start(c *conn) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.conns) >= s.limits.conns && s.waiting.Len() > 0 {
-		s.evictLocked(s.waiting.Front().Value.(*conn))
-	}
-	if s.closing || len(s.conns) >= s.limits.conns {
-		return false
-	}
-	s.conns[c] = struct{}{}
-	c.waiting = s.waiting.PushBack(c)
-	s.serving.Go(func() {
-		_ = s.http.ServeConn(c)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.forgetLocked(c)
-	})
-	return true
-}
-
-func (s *Server) evictLocked(c *conn) {
-	s.forgetLocked(c)
-	_ = c.Conn.Close()
-}
-
-func (s *Server) forgetLocked(c *conn) {
-	s.stopWaitingLocked(c)
-	delete(s.conns, c)
-}
-
-func (s *Server) stopWaitingLocked(c *conn) {
-	if c.waiting != nil {
-		s.waiting.Remove(c.waiting)
-		c.waiting = nil
-	}
-}
-
-// begin keeps a connection open for its request, and tells whether it still is.
-func (s *Server) begin(c *conn) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stopWaitingLocked(c)
-	_, open := s.conns[c]
-	return open
-}
-
-// noteState learns when an answer has been written, or never will be.
-func (s *Server) noteState(socket net.Conn, state fasthttp.ConnState) {
-	if state == fasthttp.StateNew || state == fasthttp.StateActive {
-		return
-	}
-	c := socket.(*conn)
-	c.endRequest()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch _, open := s.conns[c]; {
-	case state != fasthttp.StateIdle, !open, c.waiting != nil:
-	case s.closing:
-		s.evictLocked(c)
-	default:
-		c.waiting = s.waiting.PushBack(c)
 	}
 }
 

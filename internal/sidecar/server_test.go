@@ -200,6 +200,24 @@ func TestConnectionsAreBounded(t *testing.T) {
 	first.say("{}").expect(200)
 }
 
+func TestSlowRequestsPastAFairShareGiveWay(t *testing.T) {
+	r := start(t, func(l *limits) { l.conns, l.fairShare = 5, 2 }, echo)
+	busy := func(from string) *wire {
+		w := r.dial().say(head(http.MethodPost, "/echo", length(2), "Expect: 100-continue", "X-Real-IP: "+from))
+		w.expect(100)
+		return w
+	}
+	modest := []*wire{busy("192.0.2.1")}
+	for range 4 {
+		busy("192.0.2.2")
+	}
+	modest = append(modest, busy("192.0.2.1"), busy("192.0.2.3"))
+	r.dial().expect(503)
+	for _, w := range modest {
+		w.say("{}").expect(200)
+	}
+}
+
 func TestHijackKeepsWhatFollowsTheRequest(t *testing.T) {
 	r := start(t, nil, Route{Method: http.MethodGet, Path: "/link", Handle: func(r *Request) error {
 		return r.Hijack(func(c net.Conn) {

@@ -65,3 +65,29 @@ func (r *Request) Gated(id proto.ID, deviceToken string) (store.Standing, error)
 	}
 	return store.Standing{}, store.ErrUnavailable
 }
+
+// signedBody is the body of the posts that call their fields id and sig.
+type signedBody struct {
+	ID          string `json:"id"`
+	Pubkey      string `json:"pubkey"`
+	Timestamp   int64  `json:"timestamp"`
+	Signature   string `json:"sig"`
+	Token       string `json:"token"`
+	DeviceToken string `json:"device_token"`
+}
+
+// read decodes the body, and checks its signature over text.
+func (b *signedBody) read(r *Request, text func(id string, timestamp int64) []byte) (proto.ID, error) {
+	if err := r.Decode(b); err != nil {
+		return proto.ID{}, err
+	}
+	return r.Signed(Proof{b.ID, b.Pubkey, b.Signature, b.Timestamp}, text(b.ID, b.Timestamp))
+}
+
+func (b *signedBody) readGated(r *Request, text func(id string, timestamp int64) []byte) (proto.ID, error) {
+	id, err := b.read(r, text)
+	if err == nil {
+		_, err = r.Gated(id, b.DeviceToken)
+	}
+	return id, err
+}
