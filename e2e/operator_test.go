@@ -18,6 +18,7 @@ import (
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
 	"wiltkey-relay/store/servicetest"
+	"wiltkey-relay/store/sqldb"
 )
 
 // operate runs a command that must succeed, and returns all that it printed.
@@ -284,6 +285,21 @@ func TestBlockCoversABridge(t *testing.T) {
 	friend.tell(reader.ID, "later")
 	reader.hear(friend.ID, "later")
 	here.awaitMetrics(`wiltkey_bridge_refusals_total{reason="refused"} 1`)
+}
+
+func TestPurgeForgetsThatAnIdentityWasAtHomeHere(t *testing.T) {
+	here, _, _ := linkedPair(t)
+	gone, kept := here.resident(), here.resident()
+	gone.leave()
+	here.operate("purge", gone.ID.String())
+	must(t, here.signal(syscall.SIGTERM))
+
+	db, err := sqldb.OpenSQLite(t.Context(), filepath.Join(here.dataDir, "relay.db"), sqldb.Options{})
+	must(t, err)
+	defer db.Close()
+	if homes, _, err := db.OwnClaims(t.Context(), 0, 10); err != nil || len(homes) != 1 || homes[0].ID != kept.ID {
+		t.Fatalf("got %+v, %v", homes, err)
+	}
 }
 
 func TestBlockReachesEveryNodeEvenWithoutRedis(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 
+	"wiltkey-relay/internal/files"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -30,7 +31,7 @@ func (o *Operator) purge(ctx context.Context, ids []proto.ID, out io.Writer) err
 	for _, tier := range o.tiers() {
 		failed = errors.Join(failed, tier.Walk(ctx, func(letters []store.Letter) error { return purgeFrom(ctx, tier, letters, counts) }))
 	}
-	failed = errors.Join(failed, o.deleteUnclaimed(ctx), o.State.DB.Sweep(ctx))
+	failed = errors.Join(failed, o.forgetHomes(ctx, counts), o.deleteUnclaimed(ctx), o.State.DB.Sweep(ctx))
 	if failed != nil {
 		return fmt.Errorf("the purge is incomplete, so run it again: %w", failed)
 	}
@@ -70,21 +71,36 @@ func purgeFrom(ctx context.Context, tier store.Mail, letters []store.Letter, cou
 	return nil
 }
 
-// deleteUnclaimed does now what a relay does within a minute of running.
-func (o *Operator) deleteUnclaimed(ctx context.Context) error {
-	for o.State.Blobs != nil {
-		bodies, err := o.State.DB.Unclaimed(ctx, 128)
-		if err != nil || len(bodies) == 0 {
+// forgetHomes deletes the records, kept for bridges, that the identities last logged in here. What a
+// peer has claimed stays: it holds no id, and the peer would not say it again.
+func (o *Operator) forgetHomes(ctx context.Context, counts map[proto.ID]*purged) error {
+	const page = 1024
+	var tags []store.Tag
+	for after := int64(0); ; {
+		homes, _, err := o.State.DB.OwnClaims(ctx, after, page)
+		if err != nil {
 			return err
 		}
-		for _, body := range bodies {
-			if err := o.State.Blobs.Delete(ctx, body); err != nil {
-				return err
-			}
-			if err := o.State.DB.Forget(ctx, body); err != nil {
-				return err
+		for _, home := range homes {
+			if after = home.Version; counts[home.ID] != nil {
+				tags = append(tags, home.Tag)
 			}
 		}
+		if len(homes) < page {
+			break
+		}
 	}
-	return nil
+	return o.State.DB.ChangeHomes(ctx, tags, func(_ int, home *store.Home) {
+		if home.At(store.Here) {
+			*home = store.Home{}
+		}
+	})
+}
+
+// deleteUnclaimed does now what a relay does within a minute of running.
+func (o *Operator) deleteUnclaimed(ctx context.Context) (err error) {
+	if o.State.Blobs != nil {
+		_, err = files.Collect(ctx, o.State.DB, o.State.Blobs)
+	}
+	return err
 }
