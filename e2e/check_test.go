@@ -14,6 +14,7 @@ import (
 
 	"wiltkey-relay/internal/check"
 	"wiltkey-relay/internal/files/filestest"
+	"wiltkey-relay/internal/google/googletest"
 	"wiltkey-relay/internal/machine"
 	"wiltkey-relay/internal/sidecar"
 	"wiltkey-relay/proto"
@@ -75,6 +76,19 @@ func TestCheckNamesWhatIsWrongWithASetup(t *testing.T) {
 			t.Errorf("the password is in:\n%s", report)
 		}
 	}
+}
+
+func TestCheckRefusesTheGoogleSettingsThatStopAStart(t *testing.T) {
+	google, err := googletest.Start(googletest.Options{})
+	must(t, err)
+	defer google.Close()
+	key := google.Credentials()
+	delete(key, "project_id")
+	path, err := key.Write(t.TempDir())
+	must(t, err)
+	prepare(t, "PLAY_CREDENTIALS_FILE="+path).runCheck(nil, true, `ok +Google`)
+	prepare(t, "PLAY_CREDENTIALS_FILE="+path, "PLAY_PACKAGE_NAME=wiltkey").runCheck(nil, false, `Fix: set PLAY_PACKAGE_NAME`)
+	prepare(t, "FCM_CREDENTIALS_FILE="+path).runCheck(nil, false, `FAIL +Google.*project_id.*\n.*Fix: set FCM_CREDENTIALS_FILE`)
 }
 
 func TestCheckWarnsOfALowDescriptorLimit(t *testing.T) {

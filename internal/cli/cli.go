@@ -1,5 +1,5 @@
-// Package cli is the relay's command line: with no arguments it serves, and each other command has
-// a file of its own.
+// Package cli is the relay's command line: it reads arguments and settings, and leaves the work to
+// packages relay, check, importer and operator.
 package cli
 
 import (

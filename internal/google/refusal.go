@@ -28,12 +28,6 @@ func (r refusal) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("HTTP %d %s", r.status, strings.Join(r.codes, " ")))
 }
 
-// RetryAfter returns how long Google asked to be left alone in the reply behind err, or 0.
-func RetryAfter(err error) time.Duration {
-	refused, _ := errors.AsType[refusal](err)
-	return refused.retryAfter
-}
-
 func newRefusal(resp *http.Response, body []byte, now time.Time) refusal {
 	return refusal{
 		status:     resp.StatusCode,

@@ -99,7 +99,8 @@ func TestARetryAfterThatCannotBeWaitedOutEndsTheCall(t *testing.T) {
 		err := r.ask(t.Context(), api)
 		wantError(t, err, ErrUnavailable)
 		r.wantCalls(t, api, 1)
-		if got := RetryAfter(err); got != time.Hour {
+		refused, _ := errors.AsType[refusal](err)
+		if got := refused.retryAfter; got != time.Hour {
 			t.Errorf("RetryAfter is %v", got)
 		}
 	})
