@@ -179,9 +179,8 @@ func TestDashboardAlertsPageAndManualUseMetricsThatExist(t *testing.T) {
 	}
 
 	t.Run("promtool", func(t *testing.T) {
-		if _, err := exec.LookPath("promtool"); err != nil {
-			t.Skip("promtool is not installed")
-		}
+		_, err := exec.LookPath("promtool")
+		need(t, err)
 		queries := filepath.Join(t.TempDir(), "dashboard.yml")
 		must(t, os.WriteFile(queries, []byte(rules), 0o600))
 		for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", "--lint=none", "../deploy/alerts.yml", queries}} {

@@ -54,6 +54,15 @@ var proxyKinds = map[string]struct {
 	"nginx": {"nginx.conf", []string{"location / {", "location /relay/ {"}},
 }
 
+// need skips a test for something that this machine lacks, except in CI, where that is a failure.
+func need(t *testing.T, lacking error) {
+	t.Helper()
+	if lacking != nil && os.Getenv("CI") != "true" {
+		t.Skipf("skipped: %v", lacking)
+	}
+	must(t, lacking)
+}
+
 // startProxy runs a program in front of upstream. edits are old and new texts in turn.
 func startProxy(t *testing.T, program, upstream string, edits ...string) *frontProxy {
 	t.Helper()
@@ -64,10 +73,7 @@ func startProxy(t *testing.T, program, upstream string, edits ...string) *frontP
 			spare.Close()
 		}
 	}
-	if err != nil && os.Getenv("CI") != "true" {
-		t.Skipf("skipped: %v", err)
-	}
-	must(t, err)
+	need(t, err)
 
 	p := &frontProxy{t: t, dir: t.TempDir(), addr: "127.0.0.1:" + freePort()}
 	p.url = "https://" + p.addr
