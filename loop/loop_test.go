@@ -93,7 +93,8 @@ func start(t *testing.T, maxSockets int) *rig {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		r.Shutdown(context.Background())
+		r.Drain(context.Background())
+		r.Stop()
 		if used := r.opts.Budget.Used(); used != 0 {
 			t.Errorf("%d bytes of the budget were not returned", used)
 		}
@@ -239,11 +240,11 @@ func TestHandOffAndBack(t *testing.T) {
 	}
 }
 
-func TestShutdownLetsHandlersSayGoodbye(t *testing.T) {
+func TestDrainLetsHandlersSayGoodbye(t *testing.T) {
 	r := start(t, 10)
 	conn := r.dial("a")
 	r.expect(conn, "a")
-	r.Shutdown(context.Background())
+	r.Drain(context.Background())
 	r.expect(conn, "bye")
 	r.expectEnd(conn)
 }

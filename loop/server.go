@@ -52,7 +52,7 @@ type Server struct {
 	panics     atomic.Int64
 
 	closing atomic.Bool
-	emptied chan struct{} // signalled when served reaches 0 during Shutdown
+	emptied chan struct{} // signalled when served reaches 0 during Drain
 }
 
 // Stats are a server's counts.
@@ -70,7 +70,7 @@ func Listen(address string, opts Options) (*Server, error) {
 		l, err := newEventLoop(s)
 		if err != nil {
 			s.acceptor.close()
-			s.stopLoops()
+			s.Stop()
 			return nil, fmt.Errorf("starting an event loop: %w", err)
 		}
 		s.loops = append(s.loops, l)
@@ -108,9 +108,8 @@ func (s *Server) Dismiss(n int) {
 	}
 }
 
-// Shutdown closes the port and asks every handler to leave. Once they have, or ctx ends, it closes
-// what is left and stops the loops.
-func (s *Server) Shutdown(ctx context.Context) {
+// Drain closes the port, asks every handler to leave, and waits until they have or ctx ends.
+func (s *Server) Drain(ctx context.Context) {
 	s.StopAccepting()
 	s.Dismiss(s.opts.MaxSockets)
 	for s.served.Load() > 0 && ctx.Err() == nil {
@@ -119,10 +118,10 @@ func (s *Server) Shutdown(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	s.stopLoops()
 }
 
-func (s *Server) stopLoops() {
+// Stop closes what sockets are left, and stops the loops.
+func (s *Server) Stop() {
 	for _, l := range s.loops {
 		l.post(func() { l.stopping = true })
 	}

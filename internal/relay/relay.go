@@ -31,7 +31,7 @@ import (
 const (
 	// partingTime is how long sockets get to confirm their mail and close at shutdown.
 	partingTime = time.Second
-	// storingTime is how long a store that is down gets to come back and take unconfirmed mail.
+	// storingTime is how long a store that is slow or down gets to take what has been accepted.
 	storingTime = 20 * time.Second
 )
 
@@ -247,11 +247,7 @@ func (r *Relay) takeDown() error {
 	r.cancel()
 	if r.server != nil {
 		r.shed()
-		ctx, cancel := context.WithTimeout(context.Background(), partingTime)
-		defer cancel()
-		r.background.Go(func() { _ = r.sidecar.Shutdown(ctx) })
-		r.server.Shutdown(ctx)
-		r.hub.Close(ctx)
+		r.closeSockets()
 	}
 	r.background.Wait()
 	var errs []error
@@ -259,4 +255,23 @@ func (r *Relay) takeDown() error {
 		errs = append(errs, closer())
 	}
 	return errors.Join(errs...)
+}
+
+func (r *Relay) closeSockets() {
+	parting, cancel := context.WithTimeout(context.Background(), partingTime)
+	defer cancel()
+	r.background.Go(func() { _ = r.sidecar.Shutdown(parting) })
+	r.server.Drain(parting)
+
+	// A file that has arrived whole is stored, since its sender will not send it again. The second
+	// look is for a session that was between two workers.
+	storing, cancel := context.WithTimeout(context.Background(), storingTime)
+	defer cancel()
+	for calm := 0; calm < 2 && storing.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		if calm++; r.hub.Working() {
+			calm = 0
+		}
+	}
+	r.server.Stop()
+	r.hub.Close(storing)
 }

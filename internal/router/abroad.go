@@ -71,7 +71,7 @@ func (r *Router) Withhold(id proto.ID) (release func()) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if len(u.deferred) > 0 && u.newest != nil {
-			u.newest.spillLocked(false)
+			u.newest.spillLocked()
 			u.behind = true
 		}
 	})

@@ -52,7 +52,7 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 	if standing != nil && !s.left {
 		u.setStandingLocked(*standing)
 	}
-	starved := weight > allowance && u.shard.router.opts.Budget.Spent()
+	starved := weight > allowance && u.shard.router.opts.Budget.Overdrawn()
 	if !s.servesLocked() || starved {
 		for _, it := range items {
 			it.post.Release()
@@ -69,7 +69,7 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 	u.behind = u.behind || page.More || starved
 	held := s.window
 	if held != nil && (u.behind || shutOut(u.standing, now) || len(items) > 0 && !held.fitsBehind(items, weight)) {
-		s.spillLocked(false)
+		s.spillLocked()
 		u.behind = true
 	}
 	if held = s.window; held != nil && len(items) > 0 {

@@ -116,8 +116,8 @@ func (l *lane) conclude(ctx context.Context, letters []outgoing, refusals []erro
 			if r.opts.Courier != nil && !r.Online(o.recipient) {
 				r.opts.Courier.Waiting(o.recipient)
 			}
-			if o.wake && r.opts.Waker != nil && proto.Notifiable(o.post.contentType) {
-				r.opts.Waker.Wake(o.recipient, o.post.from.ID, o.post.contentType)
+			if o.wake {
+				r.wake(o.recipient, o.post.from.ID, o.post.contentType)
 			}
 		}
 		l.finish(&stored[i], nil)

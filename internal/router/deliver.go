@@ -24,10 +24,14 @@ type pings struct {
 	quietUntil     time.Duration // before this, a ping does not ride along with mail
 }
 
-// Moment is the time, as a socket's loop has it.
+// Moment is the time and the state of a socket, as its loop has them.
 type Moment struct {
 	Monotonic time.Duration
 	Wall      time.Time
+	// Uploading tells that the phone is in mid-message, so that its pongs are late for a good reason.
+	Uploading bool
+	// Clogged tells that earlier output is still waiting, so that a typing status would come too late.
+	Clogged bool
 }
 
 // News is what Fill has to tell beside its output.
@@ -42,9 +46,14 @@ type News struct {
 	Evicted bool
 }
 
+func (n *News) dueBy(at time.Duration) {
+	if at != 0 && (n.Due == 0 || at < n.Due) {
+		n.Due = at
+	}
+}
+
 // Fill appends the socket's next frames, which the caller must write, and stores what is overdue.
-// uploading tells that the phone is in mid-message, so that its pongs are late for a good reason.
-func (s *Socket) Fill(out []byte, now Moment, uploading bool) ([]byte, News) {
+func (s *Socket) Fill(out []byte, now Moment) ([]byte, News) {
 	s.user.shard.mu.Lock()
 	defer s.user.shard.mu.Unlock()
 
@@ -57,14 +66,13 @@ func (s *Socket) Fill(out []byte, now Moment, uploading bool) ([]byte, News) {
 		if w.unpinged > 0 && (urgent || w.pingBy != 0 && now.Monotonic >= w.pingBy) {
 			out = s.pingLocked(out, now.Monotonic)
 		}
-		news.Due = s.storeOverdueLocked(now.Monotonic, !uploading)
+		news.dueBy(s.storeOverdueLocked(now.Monotonic))
+		news.dueBy(s.checkSilenceLocked(now.Monotonic, now.Uploading))
 		if w.unpinged > 0 {
 			if w.pingBy == 0 {
 				w.pingBy = now.Monotonic + pingEvery - loop.Tick
 			}
-			if news.Due == 0 || w.pingBy < news.Due {
-				news.Due = w.pingBy
-			}
+			news.dueBy(w.pingBy)
 		}
 	}
 	news.Evicted = s.evicted
@@ -81,7 +89,9 @@ func (s *Socket) writeLocked(out []byte, now Moment, news *News) []byte {
 	kept := w.written
 	for i := w.written; i < len(w.items); i++ {
 		it := &w.items[i]
-		out = append(out, it.post.frame...)
+		if it.state != fleeting || !now.Clogged {
+			out = append(out, it.post.frame...)
+		}
 		switch it.state {
 		case fleeting:
 			w.forget(it)
@@ -115,7 +125,7 @@ func (s *Socket) writeLocked(out []byte, now Moment, news *News) []byte {
 }
 
 // storeOverdueLocked returns when the next item will be overdue, or 0.
-func (s *Socket) storeOverdueLocked(now time.Duration, wake bool) time.Duration {
+func (s *Socket) storeOverdueLocked(now time.Duration) time.Duration {
 	w := s.window
 	for ; w.secured < w.written; w.secured++ {
 		it := &w.items[w.secured]
@@ -125,9 +135,8 @@ func (s *Socket) storeOverdueLocked(now time.Duration, wake bool) time.Duration 
 		if due := it.writtenAt + overdueAfter; now < due {
 			return due
 		}
-		s.storeLocked(it, wake)
+		s.storeLocked(it)
 		s.chargeLocked()
-		s.silent = wake
 	}
 	return 0
 }

@@ -53,6 +53,7 @@ type batch struct {
 	removals []store.Removal
 	lookups  []lookup
 	fetches  []fetch
+	summons  []proto.ID
 	chores   []func(context.Context) // run behind the commit
 	urgent   bool
 }
@@ -145,6 +146,13 @@ func (l *lane) locate(q lookup) {
 	l.wake.Poke()
 }
 
+func (l *lane) summon(id proto.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.inbox.summons = append(l.inbox.summons, id)
+	l.hurryLocked()
+}
+
 // later runs chore on the lane, behind a commit of all that it was given before.
 func (l *lane) later(chore func(context.Context)) {
 	l.mu.Lock()
@@ -230,7 +238,7 @@ func (l *lane) run() {
 func (l *lane) drained() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return !l.inbox.hasWrites() && len(l.inbox.lookups)+len(l.inbox.chores) == 0
+	return !l.inbox.hasWrites() && len(l.inbox.lookups)+len(l.inbox.chores)+len(l.inbox.summons) == 0
 }
 
 func (l *lane) setTimer(timer clockwork.Timer, now time.Time) {
@@ -268,7 +276,7 @@ func (l *lane) collect() (closing context.Context) {
 	p := &l.pending
 	p.letters = append(p.letters, in.letters...)
 	p.removals = append(p.removals, in.removals...)
-	p.lookups, p.fetches, p.chores, p.urgent = in.lookups, in.fetches, in.chores, in.urgent
+	p.lookups, p.fetches, p.summons, p.chores, p.urgent = in.lookups, in.fetches, in.summons, in.chores, in.urgent
 	return closing
 }
 
@@ -295,7 +303,8 @@ func (l *lane) work(now time.Time, closing bool) {
 	}
 	l.lookUp(ctx, p.lookups, now)
 	l.answer(ctx, p.fetches, now)
-	p.chores, p.lookups, p.fetches = nil, nil, nil
+	l.callUsers(ctx, p.summons, now)
+	p.chores, p.lookups, p.fetches, p.summons = nil, nil, nil, nil
 }
 
 func (l *lane) readNeedsCommit() bool {

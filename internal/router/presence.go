@@ -136,7 +136,7 @@ func (s *shard) located(q *lookup, others []Presence, known bool, now time.Time)
 
 func (u *user) giveUpLocked() {
 	if !u.away {
-		u.newest.standDownLocked(false)
+		u.newest.standDownLocked()
 		u.away = true
 		u.shard.doubtLocked(&u.id)
 	}

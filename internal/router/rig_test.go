@@ -189,7 +189,9 @@ func (r *rig) online(id proto.ID) *phone {
 	return p
 }
 
-func (r *rig) now() Moment { return Moment{r.clock.Since(r.began) + time.Second, r.clock.Now()} }
+func (r *rig) now() Moment {
+	return Moment{Monotonic: r.clock.Since(r.began) + time.Second, Wall: r.clock.Now()}
+}
 
 // read takes the socket's output as its loop would, only after a poke or at the time it asked for,
 // and returns the envelopes.
@@ -199,7 +201,7 @@ func (p *phone) read() []string {
 		return nil
 	}
 	var out []byte
-	out, p.news = p.Fill(nil, now, false)
+	out, p.news = p.Fill(nil, now)
 	before := len(p.heard)
 	for in := bytes.NewReader(out); ; {
 		f, err := ws.ReadFrame(in)

@@ -70,7 +70,9 @@ func TestAnUploadingPhoneIsNotWoken(t *testing.T) {
 	r.tell(newSender(), p.user.id, "one")
 	p.read()
 	r.clock.Advance(5 * time.Second)
-	p.Fill(nil, r.now(), true)
+	now := r.now()
+	now.Uploading = true
+	p.Fill(nil, now)
 	if r.waiting(p.user.id) != 1 || r.wakings() != 0 {
 		t.Fatalf("%d stored, %d wakings", r.waiting(p.user.id), r.wakings())
 	}
@@ -236,7 +238,7 @@ func TestARemovalThatFailedRepeatsNothing(t *testing.T) {
 	}
 }
 
-func TestASpentBudgetSpillsLargeMailAndPassesSmall(t *testing.T) {
+func TestAnOverdrawnBudgetSpillsLargeMailAndPassesSmall(t *testing.T) {
 	r, from := start(t), newSender()
 	small, large := r.online(newID()), r.online(newID())
 	r.budget.Charge(1 << 30)
@@ -247,4 +249,73 @@ func TestASpentBudgetSpillsLargeMailAndPassesSmall(t *testing.T) {
 	r.same(large.drain())
 	r.budget.Charge(-1 << 30)
 	r.same(large.drain(), long, "behind it")
+}
+
+func TestASpentBudgetOnlyDelaysLargeMail(t *testing.T) {
+	r := start(t)
+	p, long := r.online(newID()), strings.Repeat("x", 100<<10)
+	r.budget.Charge(64 << 20)
+	r.tell(newSender(), p.user.id, long)
+	if r.same(p.drain(), long); r.Stats().Stored != 1 {
+		t.Fatal("it did not go through the store")
+	}
+}
+
+func TestTypingIsDroppedForACloggedSocket(t *testing.T) {
+	r := start(t)
+	p := r.online(newID())
+	r.Typing(newID(), p.user.id, []byte("typing"))
+	now := r.now()
+	now.Clogged = true
+	if out, _ := p.Fill(nil, now); len(out) > 0 {
+		t.Fatalf("wrote %q", out)
+	}
+}
+
+func TestMailForADeadSocketWakesThePhone(t *testing.T) {
+	overdue := func(p *phone) {
+		p.rig.quiesce()
+		p.read()
+		p.rig.clock.Advance(5 * time.Second)
+		p.read()
+	}
+	sendStored := func(p *phone) {
+		post := p.rig.message(newSender(), "stored").Durable()
+		defer post.Release()
+		_ = p.rig.Send(post, p.user.id)
+	}
+	for name, scene := range map[string]func(*rig, *phone){
+		"it came through the store": func(_ *rig, dead *phone) {
+			sendStored(dead)
+			overdue(dead)
+		},
+		"the socket closes first": func(r *rig, dead *phone) {
+			sendStored(dead)
+			r.quiesce()
+			dead.Leave()
+		},
+		"the socket takes over": func(r *rig, dead *phone) {
+			newer := r.online(dead.user.id)
+			r.tell(newSender(), dead.user.id, "unconfirmed")
+			newer.read()
+			newer.Leave()
+			overdue(dead)
+		},
+		"the socket takes over with a ping unanswered": func(r *rig, dead *phone) {
+			r.tell(newSender(), dead.user.id, "old")
+			dead.read()
+			newer := r.online(dead.user.id)
+			newer.drain()
+			overdue(dead)
+			newer.Leave()
+			r.tell(newSender(), dead.user.id, "new")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := start(t)
+			if scene(r, r.online(newID())); r.wakings() != 1 {
+				t.Fatalf("%d wakings", r.wakings())
+			}
+		})
+	}
 }

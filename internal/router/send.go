@@ -77,7 +77,7 @@ func (s *shard) placeLocked(u *user, to *proto.ID, it item) {
 
 func (s *shard) storeLocked(u *user, to *proto.ID, it item) {
 	if u != nil && u.newest.fetching {
-		u.newest.spillLocked(false)
+		u.newest.spillLocked()
 	}
 	s.lane.store(*to, it, u == nil || u.newest.silent)
 	if u != nil {

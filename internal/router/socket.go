@@ -44,7 +44,7 @@ func (r *Router) Join(id proto.ID, standing store.Standing, outbox Outbox) *Sock
 		u = &user{shard: s, id: id, standing: standing}
 		s.users[id] = u
 	} else {
-		u.newest.standDownLocked(false)
+		u.newest.standDownLocked()
 	}
 	socket := &Socket{user: u, outbox: outbox, older: u.newest}
 	if r.opts.Remote != nil {
@@ -91,7 +91,11 @@ func (s *Socket) leaveLocked() {
 		u.announceLocked()
 		return
 	}
-	s.standDownLocked(s.older == nil)
+	owed := s.window != nil || s.fetching || u.behind
+	s.standDownLocked()
+	if owed && !u.away && (s.older == nil || s.older.silent) {
+		u.summonLocked()
+	}
 	u.newest, s.older = s.older, nil
 	if u.newest == nil {
 		delete(u.shard.users, u.id)
@@ -114,15 +118,15 @@ func (s *Socket) evictLocked() {
 
 // standDownLocked ends the socket's turn as the newest. Its window keeps the sequences of what it
 // was sent, so that its pongs count, and so that it gets none of that again if its turn returns.
-func (s *Socket) standDownLocked(wake bool) {
-	s.spillLocked(wake)
+func (s *Socket) standDownLocked() {
+	s.spillLocked()
 	s.inline = false
 	s.outbox.Poke()
 }
 
 // spillLocked sends all mail that exists only in the window to the store, and cuts out what has not
 // been written.
-func (s *Socket) spillLocked(wake bool) {
+func (s *Socket) spillLocked() {
 	w := s.window
 	if w == nil {
 		return
@@ -130,7 +134,7 @@ func (s *Socket) spillLocked(wake bool) {
 	for i := w.secured; i < len(w.items); i++ {
 		it := &w.items[i]
 		if it.state == unsettled || it.state == live {
-			s.storeLocked(it, wake)
+			s.storeLocked(it)
 		}
 		if i >= w.written {
 			w.forget(it)
@@ -141,10 +145,10 @@ func (s *Socket) spillLocked(wake bool) {
 	s.tidyLocked()
 }
 
-func (s *Socket) storeLocked(it *item, wake bool) {
+func (s *Socket) storeLocked(it *item) {
 	moved := *it
 	moved.post = s.window.takePost(it)
-	s.user.shard.lane.store(s.user.id, moved, wake)
+	s.user.shard.lane.store(s.user.id, moved, false)
 	it.state = stored
 }
 

@@ -46,7 +46,8 @@ type Hub struct {
 	logins, chores *workers
 	cancel         context.CancelFunc
 
-	ended [len(endings)]atomic.Int64
+	working atomic.Int64 // sessions that await a worker
+	ended   [len(endings)]atomic.Int64
 
 	mu       sync.Mutex
 	outcomes map[string]int64 // of logins
@@ -67,6 +68,9 @@ func (h *Hub) Open(conn *loop.Conn) loop.Handler {
 	s.allow(handshakeTime)
 	return s
 }
+
+// Working tells whether any message is in a worker's hands.
+func (h *Hub) Working() bool { return h.working.Load() > 0 }
 
 // Close waits for the workers, and cancels their work if ctx ends first. The loops must have stopped.
 func (h *Hub) Close(ctx context.Context) {

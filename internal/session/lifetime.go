@@ -80,6 +80,8 @@ func (s *session) Alarm() {
 		s.conn.WakeAt(s.deadline)
 	case s.phase == handshaking:
 		s.drop(tooSlow)
+	case s.phase == parting && (s.hold == working || s.hold == settling):
+		s.allow(partingTime) // messages may be waiting behind the relay's own delay
 	case s.phase != loggingIn:
 		s.conn.Close()
 	case s.hold != working: // else the wait is the relay's, and onOutcome sets the next alarm
@@ -104,8 +106,8 @@ func (s *session) review(now time.Duration) {
 			s.reviewSoon()
 		}
 	}
-	if s.conn.Unsent() > 0 {
-		if s.conn.Budget().Spent() && now-s.conn.Drained() >= stalledAfter {
+	if budget := s.conn.Budget(); s.conn.Unsent() > loop.Allowance {
+		if budget.Overdrawn() || budget.Spent() && now-s.conn.Drained() >= stalledAfter {
 			s.drop(stalled)
 		}
 		s.reviewSoon()

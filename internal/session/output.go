@@ -8,8 +8,8 @@ import (
 )
 
 // maxBacklog is how much output may wait for a peer before the relay stops reading its requests.
-// It leaves room for a full window of mail, whose pong must still be read.
-const maxBacklog = 4 << 20
+// It leaves room for a full window of mail.
+const maxBacklog = 512 << 10
 
 // maxReplies is the same for replies that wait behind a long frame.
 const maxReplies = 256 << 10
@@ -71,7 +71,9 @@ func (s *session) fillReplies(out []byte) []byte {
 
 func (s *session) fillMail(out []byte) []byte {
 	now := s.conn.Now()
-	out, news := s.socket.Fill(out, router.Moment{Monotonic: now, Wall: s.conn.Wall()}, s.decoder.MidMessage())
+	out, news := s.socket.Fill(out, router.Moment{
+		Monotonic: now, Wall: s.conn.Wall(), Uploading: s.decoder.MidMessage(), Clogged: s.conn.Unsent() > 0,
+	})
 	if s.mailDue = news.Due; news.Due != 0 {
 		s.conn.WakeAt(news.Due)
 	}

@@ -96,9 +96,11 @@ func (s *session) background(pool *workers, work job) {
 // await runs a job with the session's input paused.
 func (s *session) await(pool *workers, work job) {
 	s.pause(working)
+	s.hub.working.Add(1)
 	s.background(pool, func(ctx context.Context) func() {
 		then := s.protect(ctx, work)
 		return func() {
+			defer s.hub.working.Add(-1)
 			s.resume()
 			if then != nil {
 				then()
