@@ -5,6 +5,7 @@ package wide
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,9 +25,10 @@ const (
 	// perStranger is how many letters wait for each of the users who crowd a store.
 	perStranger = 10
 	// firstSweep is a little less than the time from a relay's start to its first sweep.
-	firstSweep  = 19 * time.Second
-	expiryLimit = 2 * time.Minute
-	probeEvery  = 25 * time.Millisecond
+	firstSweep     = 19 * time.Second
+	expiryLimit    = 2 * time.Minute
+	afterShrinking = 2 * time.Second
+	probeEvery     = 25 * time.Millisecond
 )
 
 func (t *trial) database() string { return filepath.Join(t.node.DataDir(), state.DatabaseFile) }
@@ -95,8 +97,8 @@ func (t *trial) databaseSize() int64 {
 	return info.Size()
 }
 
-// expiry probes with stored mail and logins until the sweep has given most of the database back.
-// The sweep's CPU includes theirs.
+// expiry probes with stored mail and logins until the database has shrunk, which is a sweep's last
+// step. The sweep's CPU includes theirs.
 func expiry(t *trial) {
 	t.crowdStore(true)
 	full := t.databaseSize()
@@ -124,8 +126,12 @@ func expiry(t *trial) {
 	before := t.rest()
 	t.check(expect("the database shrinking before the probes", t.databaseSize() < full, false))
 	t.together(len(probes), func(lane int) error {
-		for probe := &probes[lane]; stage.Sleep(t.ctx, probeEvery) && t.databaseSize() > full/4; {
+		probe, lastFull := &probes[lane], time.Now()
+		for stage.Sleep(t.ctx, probeEvery) && time.Since(lastFull) < afterShrinking {
 			began := time.Now()
+			if t.databaseSize() >= full {
+				lastFull = began
+			}
 			if began.Sub(sweep) > expiryLimit {
 				return errors.New("the expired mail has not left the database")
 			}
@@ -136,8 +142,25 @@ func expiry(t *trial) {
 		}
 		return nil
 	})
-	t.record("sweep", t.waiting, 0, t.rest()-before, nil)
+	cpu := t.rest() - before
+	t.check(t.swept())
+	t.record("sweep", t.waiting, 0, cpu, nil)
 	for _, probe := range probes {
 		t.record(probe.name, max(1, len(probe.latencies)), 0, 0, probe.latencies)
 	}
+}
+
+// swept stops the relay, and fails unless little more than the probes' mail is left in its store.
+func (t *trial) swept() error {
+	if err := cmp.Or(t.ctx.Err(), t.stop()); err != nil {
+		return err
+	}
+	db, err := sqldb.OpenSQLite(t.ctx, t.database(), sqldb.Options{})
+	if err != nil {
+		return err
+	}
+	if left := db.Used(); left > int64(t.waiting*t.size/100) {
+		err = fmt.Errorf("%d bytes are still stored after the sweep", left)
+	}
+	return errors.Join(err, db.Close())
 }

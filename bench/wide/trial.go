@@ -65,10 +65,7 @@ func (t *trial) play(ctx context.Context) error {
 	for _, p := range t.phones {
 		t.check(p.silent())
 	}
-	if t.ctx.Err() == nil {
-		t.hangUp()
-		t.check(t.node.Stop(ctx))
-	}
+	t.check(t.stop())
 	t.node.Kill()
 	if !t.stage.Keep {
 		t.check(os.RemoveAll(t.node.DataDir()))
@@ -96,6 +93,14 @@ func (t *trial) start() {
 	t.check(unix.SchedSetaffinity(0, &set))
 	t.check(t.node.Start(t.ctx))
 	t.check(proc.PinSelf(t.loadCore))
+}
+
+// stop shuts the relay down, if it runs.
+func (t *trial) stop() error {
+	if t.hangUp(); t.node.Addr() == nil {
+		return nil
+	}
+	return t.node.Stop(t.ctx)
 }
 
 // together runs lanes side by side.
