@@ -26,13 +26,13 @@ type options struct {
 	peers          []peer
 	targetEndpoint load.Endpoint
 
-	relay, target, dir, svg string
-	env                     []string
-	counted                 []int // the processes of services that the caller runs
-	pid, cores              int
-	rounds, size, group     int
-	seconds, scale          float64
-	escapes, spread, json   bool
+	relay, target, dir, svg, profiles string
+	env                               []string
+	counted                           []int // the processes of services that the caller runs
+	pid, cores                        int
+	rounds, size, group               int
+	seconds, scale                    float64
+	escapes, spread, json             bool
 }
 
 func parseOptions(args []string) (*options, error) {
@@ -65,6 +65,7 @@ func parseOptions(args []string) (*options, error) {
 	flags.StringVar(&o.dir, "dir", "", "a `folder` on a real disk for the servers' data (default: the user's cache folder)")
 	flags.BoolVar(&o.json, "json", false, "print JSON instead of tables")
 	flags.StringVar(&o.svg, "svg", "", "draw a chart into this `file`")
+	flags.StringVar(&o.profiles, "profiles", "", "save the relay's CPU profile of each paced workload in this `folder`")
 	flags.Usage = func() {
 		fmt.Fprint(os.Stderr, "Usage: go run ./bench [flags] [workload…]\n\nWorkloads (default: all that need no service):\n")
 		for _, w := range workloads {

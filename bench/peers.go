@@ -86,6 +86,7 @@ func (t *trial) launchRelay(folder string, settings ...string) error {
 	if err != nil {
 		return err
 	}
+	t.admin = admin
 	return t.launch(t.cores, func(addr netip.AddrPort) proc.Spec {
 		return proc.Spec{Path: t.relayPath, Env: slices.Concat([]string{
 			"WK_BIND=" + addr.Addr().String(),

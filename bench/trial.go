@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"runtime"
 	"time"
@@ -41,6 +42,7 @@ type trial struct {
 	far       load.Endpoint   // of a second relay or node
 	processes []*proc.Process // all that count as the server; none for a target without -pid
 	services  services
+	admin     netip.AddrPort // of the relay, if the bench has started one
 	engine    *load.Engine
 	result    report.Run
 }
@@ -108,6 +110,7 @@ func (t *trial) measure(count func() int, perSecond float64, step int) (used pro
 	e.Run(t.peer.warmUp)
 	e.Latencies = make(load.Durations, 0, int(perSecond*(t.seconds+1)))
 	e.Logins = nil
+	defer t.profile()()
 	before, first, start := t.usage(), count(), time.Now()
 	e.Run(t.measuredTime())
 	counted = count() - first

@@ -113,6 +113,17 @@ func TestBlockEjectsAndUnblockKeepsTheAdmission(t *testing.T) {
 	s.join(guest).quiet()
 }
 
+func TestClosedRelayTakesPostsOnlyForThoseItAdmits(t *testing.T) {
+	s, to := start(t, "WK_ENROLMENT=closed"), client.NewIdentity()
+	voucher := voucherFor(proto.ID{1}, to, time.Now().Unix()+600)
+	s.postMail(423, to.ID, "too early", "voucher", voucher)
+	s.postMail(423, to.ID, filestest.Envelope(proto.MinFile), "voucher", voucher)
+	s.says("nothing is stored", "top")
+	s.operate("allow", to.ID.String())
+	s.postMail(202, to.ID, "welcome", "voucher", voucher)
+	s.join(to).hear(proto.ID{1}, "welcome")
+}
+
 func TestCommandsReachAPostgresRelayFromAnotherMachine(t *testing.T) {
 	env := servicetest.Postgres(t).Env()
 	s, elsewhere := start(t, env...), prepare(t, env...)

@@ -192,7 +192,7 @@ func startInside(t *testing.T, settings ...string) *server {
 	return s
 }
 
-func (s *server) runInside(clock clockwork.Clock) *relay.Relay {
+func (s *server) runInside(clock clockwork.Clock) {
 	s.t.Helper()
 	settings, err := config.Load(s.env, filepath.Join(s.dir, ".env"))
 	must(s.t, err)
@@ -202,5 +202,4 @@ func (s *server) runInside(clock clockwork.Clock) *relay.Relay {
 	})
 	must(s.t, err)
 	s.t.Cleanup(func() { must(s.t, r.Stop()) })
-	return r
 }

@@ -50,10 +50,14 @@ func (l *Login) eligible(ctx context.Context) (device store.Device, standing sto
 		obstacle = IssuanceUnavailable
 	case standing.Access == store.Barred:
 		obstacle = Barred
-	case o.ClosedEnrolment && standing.Access != store.Allowed && device == store.Device{}:
+	case o.ClosedEnrolment && isStranger(device, standing):
 		obstacle = EnrolmentClosed
 	}
 	return device, standing, obstacle
+}
+
+func isStranger(device store.Device, standing store.Standing) bool {
+	return standing.Access == store.Undecided && device == store.Device{}
 }
 
 func (l *Login) checkWork(ctx context.Context, nonce proto.Number) Outcome {

@@ -89,7 +89,7 @@ func (l *Login) authenticate(ctx context.Context, msg *proto.Message, fault erro
 		return outcome
 	}
 	var signed [2*challengeSize + 2*tokenSize]byte
-	user, ok := proto.Verify(msg.Pubkey, msg.Signature, append(l.appendChallengeHex(signed[:0]), msg.DeviceToken...))
+	user, ok := l.gate.verify(msg, append(l.appendChallengeHex(signed[:0]), msg.DeviceToken...))
 	if !ok {
 		return l.fail(ctx, BadSignature)
 	}

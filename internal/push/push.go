@@ -50,8 +50,9 @@ type Options struct {
 
 // Pusher is a router.Waker. It is safe for concurrent use.
 type Pusher struct {
-	opts  Options
-	queue chan request
+	opts      Options
+	queue     chan request
+	finishing chan struct{}
 
 	mu sync.Mutex
 	// quiet is until when further requests like one in the queue, or just served, are pointless.
@@ -75,7 +76,7 @@ type request struct {
 // New returns a pusher, which queues requests until it is Run.
 func New(opts Options) *Pusher {
 	quiet, _ := simplelru.NewLRU[target, time.Time](remembered, nil) // the size is positive
-	return &Pusher{opts: opts, queue: make(chan request, queueLength), quiet: quiet}
+	return &Pusher{opts: opts, queue: make(chan request, queueLength), finishing: make(chan struct{}), quiet: quiet}
 }
 
 // Register keeps a user's token.
@@ -107,7 +108,10 @@ func (p *Pusher) keepQuiet(t target, d time.Duration) {
 	p.quiet.Add(t, p.opts.Clock.Now().Add(d))
 }
 
-// Run sends pushes until ctx ends. Those still queued are dropped; their mail is stored.
+// Finish has Run return once the queue is empty. Call it once.
+func (p *Pusher) Finish() { close(p.finishing) }
+
+// Run sends pushes until Finish. If ctx ends first, the rest are dropped; their mail is stored.
 func (p *Pusher) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	for range workers {
@@ -116,6 +120,10 @@ func (p *Pusher) Run(ctx context.Context) {
 				select {
 				case r := <-p.queue:
 					p.serve(ctx, r)
+				case <-p.finishing:
+					if len(p.queue) == 0 {
+						return
+					}
 				case <-ctx.Done():
 					return
 				}

@@ -1,10 +1,12 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
-	"wiltkey-relay/internal/config"
 	"wiltkey-relay/internal/google"
 	"wiltkey-relay/internal/play"
 	"wiltkey-relay/internal/push"
@@ -29,9 +31,23 @@ func (r *Relay) preparePlay() (err error) {
 			Google: r.play.google, Tokens: r.state.DB, Counter: r.state.Counter, TellSender: r.Config.PushSender, Clock: r.Clock, Log: r.Log,
 		})
 		r.routerOptions.Waker = r.play.pusher
-		r.background.Go(func() { r.play.pusher.Run(r.ctx) })
+		r.runPusher()
 	}
 	return nil
+}
+
+// runPusher outlasts the router, which stores unconfirmed mail as it closes.
+func (r *Relay) runPusher() {
+	const lastPushesTime = 2 * time.Second
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { r.play.pusher.Run(ctx) })
+	r.onStopDo(func() {
+		defer cancel()
+		defer time.AfterFunc(lastPushesTime, cancel).Stop()
+		r.play.pusher.Finish()
+		running.Wait()
+	})
 }
 
 func (r *Relay) newGoogleClient() (*google.Client, error) {
@@ -75,11 +91,8 @@ func (r *Relay) startPlay() error {
 		SigningKey: s.Keys.Signing, Refresh: r.router.Refresh, Clock: r.Clock, Log: r.Log,
 	})
 	r.hubOptions.Stories = stories.New(stories.Options{Store: s.DB, Blobs: s.Blobs, Files: r.files, Counter: s.Counter, Clock: r.Clock})
-	r.routes = append(r.routes, sidecar.IntegrityRoutes(checks)...)
+	r.routes = append(r.routes, sidecar.PlayRoutes(checks)...)
 	r.routes = append(r.routes, sidecar.PushRoutes(r.play.pusher, s.DB)...)
 	r.routes = append(r.routes, sidecar.SocialRoutes(r.hubOptions.Stories, checks)...)
-	if r.play.google.CanCheckPurchases() && r.Config.Plus != config.PlusEveryone {
-		r.routes = append(r.routes, sidecar.EntitlementRoute(checks))
-	}
 	return nil
 }

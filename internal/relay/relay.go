@@ -192,7 +192,7 @@ func (r *Relay) startRules() (err error) {
 	r.gate = gate.New(gate.Options{
 		Devices: s.DB, Counter: s.Counter, Guard: r.guard, Resolver: r.resolver, Clock: r.Clock, Log: r.Log,
 		Difficulty: c.IssuanceDifficulty, DailyPerAddress: c.IssuanceDailyIP, Puzzle: c.ChallengeMode,
-		ClosedEnrolment: c.Enrolment == config.EnrolmentClosed, Capabilities: capabilities,
+		ClosedEnrolment: c.Enrolment == config.EnrolmentClosed, Capabilities: capabilities, Cores: r.Limits.Cores,
 	})
 	return nil
 }
@@ -204,7 +204,8 @@ func (r *Relay) listen() (err error) {
 	r.hub = session.NewHub(o)
 	r.sidecar = sidecar.New(sidecar.Options{
 		Router: r.router, Mail: s.Mail, Vouchers: s.DB, Standings: s.DB, Files: r.files, Gate: r.gate, Routes: r.routes,
-		Guard: r.guard, Resolver: r.resolver, Counter: s.Counter, TestMode: r.Config.TestMode, Clock: r.Clock, Log: r.Log,
+		Bridged: len(r.Config.BridgePeers) > 0,
+		Guard:   r.guard, Resolver: r.resolver, Counter: s.Counter, TestMode: r.Config.TestMode, Clock: r.Clock, Log: r.Log,
 	})
 	r.server, err = loop.Listen(r.listenAddress(), loop.Options{
 		Loops: r.Limits.Cores, MaxSockets: r.maxSockets(), Refusal: session.Busy, Open: r.hub.Open,

@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"sync"
 )
@@ -45,7 +44,6 @@ func (w *workers) submit(job func(context.Context)) {
 func (w *workers) work() {
 	for job := w.next(); job != nil; job = w.next() {
 		job(w.ctx)
-		runtime.Gosched() // so that a loop never waits out a worker's time slice
 	}
 }
 

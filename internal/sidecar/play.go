@@ -23,16 +23,11 @@ const (
 // playEndpoints serves Plus and attestation.
 type playEndpoints struct{ play *play.Play }
 
-// EntitlementRoute answers claims to Plus. It is among the IntegrityRoutes.
-func EntitlementRoute(p *play.Play) Route {
-	return Route{Method: http.MethodPost, Path: "/api/v1/entitlement", Handle: playEndpoints{p}.entitlement}
-}
-
-// IntegrityRoutes are the endpoints of Plus and attestation.
-func IntegrityRoutes(p *play.Play) []Route {
+// PlayRoutes are the endpoints of Plus and attestation.
+func PlayRoutes(p *play.Play) []Route {
 	e := playEndpoints{p}
 	return []Route{
-		EntitlementRoute(p),
+		{Method: http.MethodPost, Path: "/api/v1/entitlement", Handle: e.entitlement},
 		{Method: http.MethodPost, Path: "/api/v1/integrity/challenge", Handle: e.challenge},
 		{Method: http.MethodPost, Path: "/api/v1/integrity/attest", Handle: e.attest},
 		{Method: http.MethodGet, Path: "/api/v1/integrity/query", Handle: e.query},

@@ -89,8 +89,23 @@ func (s *Server) hasPlus(standing store.Standing) bool {
 
 func (s *Server) everyoneHasPlus() bool { return s.hasPlus(store.Standing{}) }
 
+// checkRecipient keeps strangers from filling a private relay with mail for made-up identities.
+func (s *Server) checkRecipient(r *Request, id proto.ID) error {
+	if s.opts.Bridged {
+		return nil
+	}
+	shutOut, err := s.opts.Gate.ShutOut(r.Context(), id)
+	if shutOut {
+		return Refuse(http.StatusLocked, "the recipient is not admitted to this relay")
+	}
+	return err
+}
+
 // route returns once the post is stored or refused.
 func (s *Server) route(r *Request, upload *files.Upload, m *proto.Message, sender proto.ID) error {
+	if err := s.checkRecipient(r, m.Recipient); err != nil {
+		return err
+	}
 	if m.BodySize >= proto.MinFile {
 		m.ContentType = []byte("file")
 		return upload.Send(r.Context(), m, sender, []proto.ID{m.Recipient})

@@ -39,6 +39,8 @@ type Options struct {
 	Resolver  *limiter.Resolver
 	Counter   limiter.Counter
 	TestMode  bool
+	// Bridged tells that a post may be for a user of another relay.
+	Bridged bool
 	// Routes are served beside the built-in ones, on paths of their own.
 	Routes []Route
 	Clock  clockwork.Clock
