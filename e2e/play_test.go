@@ -390,6 +390,17 @@ func TestPushNamesTheSenderIfAsked(t *testing.T) {
 	}
 }
 
+func TestMailThatIsUnconfirmedAtSigtermIsPushed(t *testing.T) {
+	t.Parallel()
+	r := startWithGoogle(t)
+	silent := r.join(r.sleeper("silent"))
+	r.newcomer().tell(silent.ID, "hello")
+	must(t, r.signal(syscall.SIGTERM))
+	if pushes := r.google.Pushes(); len(pushes) != 1 || pushes[0].Token != "silent" {
+		t.Fatalf("got %+v", pushes)
+	}
+}
+
 func TestChatGoesOnWhileGoogleHangs(t *testing.T) {
 	t.Parallel()
 	r := startWithGoogle(t)
