@@ -184,15 +184,15 @@ func (l *lexer) quoted(in []byte, start int) (token, Text, int) {
 		if in[i] != '\\' {
 			return l.fail(ErrMalformed)
 		}
-		for i+1 < len(in) && in[i] == '\\' && in[i+1] != '"' && unescaped[in[i+1]] != 0 {
+		for i+1 < len(in) && in[i] == '\\' && in[i+1] != '"' && in[i+1] != '\\' && unescaped[in[i+1]] != 0 {
 			i, saved = i+2, saved+1
 		}
 		if i == len(in) || in[i] != '\\' {
 			continue
 		}
-		if i+1 < len(in) && in[i+1] == '"' {
-			end, pairs := skipEscapedQuotes(in, i+2)
-			i, saved = end, saved+1+pairs
+		if i+1 < len(in) && unescaped[in[i+1]] != 0 {
+			end, escapes := skipNestedJSON(in, i+2)
+			i, saved = end, saved+1+escapes
 			continue
 		}
 		r, n := readEscape(in[i:])

@@ -50,24 +50,39 @@ func skipPlain(in []byte, i int) int {
 	return i
 }
 
-// skipEscapedQuotes passes whole words whose only special bytes are \" pairs, as in the JSON that
-// envelopes hold, and counts the pairs. Unlike a search for each escape, no step waits for the
-// one before. i must not lie inside an escape, and neither does end.
-func skipEscapedQuotes(in []byte, i int) (end, pairs int) {
-	var carry uint64 // flags byte 0 if the word before ended in a backslash
+// skipNestedJSON passes whole words whose only special bytes are \" and \\, as in the JSON that
+// envelopes hold, and counts those escapes. Unlike a search for each escape, a step hardly waits for
+// the one before. i must not lie inside an escape, and neither does end.
+func skipNestedJSON(in []byte, i int) (end, escapes int) {
+	var carry uint64 // flags byte 0 if the word before ended inside an escape
 	for ; i+8 <= len(in); i += 8 {
 		w := binary.LittleEndian.Uint64(in[i : i+8 : i+8])
 		backslashes := ^(((w&lowBits ^ '\\'*eachByte) + lowBits) | w) & highBits
 		quotesAndControls := ^(((w&lowBits ^ 0x02*eachByte) + 0x5f*eachByte) | w) & highBits
-		escaped := backslashes<<8 | carry
+		openers := backslashes
+		escaped := openers<<8 | carry
+		if escaped != quotesAndControls { // there is more than \"
+			openers = everyOther(backslashes &^ carry)
+			escaped = openers<<8 | carry
+			if escaped&^backslashes != quotesAndControls {
+				break
+			}
+		}
 		// Bit 5 tells a quote from a control character.
-		if escaped == 0 || escaped != quotesAndControls || escaped&^(w<<2) != 0 {
+		if escaped == 0 || quotesAndControls&^(w<<2) != 0 {
 			break
 		}
-		carry = backslashes >> 56
-		pairs += int((escaped >> 7) * eachByte >> 56)
+		carry = openers >> 56
+		escapes += int((escaped >> 7) * eachByte >> 56)
 	}
-	return i - int(carry>>7), pairs
+	return i - int(carry>>7), escapes
+}
+
+// everyOther keeps the first, third and so on of each run of flagged bytes. The subtraction borrows
+// along a run that starts at an odd byte, and so shifts its pattern by one.
+func everyOther(flags uint64) uint64 {
+	const oddBytes = 0x8000800080008000
+	return ((flags<<8 | oddBytes) - flags ^ oddBytes) & flags
 }
 
 // What readEscape returns in place of a length.
@@ -117,21 +132,30 @@ func readUnitEscape(b []byte) (r rune, n int) {
 	return r, unitEscapeLen
 }
 
+// shortRun is how many plain bytes after an escape are copied one by one. Escapes come in clusters,
+// and a search only pays over a longer way.
+const shortRun = 8
+
 // AppendText appends decoded as the inside of a JSON string. Only ASCII is ever escaped, so valid
 // UTF-8 may be passed in pieces that are cut at any byte.
 func AppendText(dst, decoded []byte) []byte {
 	const digits = "0123456789abcdef"
-	for i := 0; ; i++ {
+	for i := 0; ; {
 		start := i
 		i = skipPlain(decoded, i)
 		dst = append(dst, decoded[start:i]...)
 		if i == len(decoded) {
 			return dst
 		}
-		if c := decoded[i]; escapeLetter[c] != 0 {
-			dst = append(dst, '\\', escapeLetter[c])
-		} else {
-			dst = append(dst, '\\', 'u', '0', '0', digits[c>>4], digits[c&0xf])
+		for plain := 0; i < len(decoded) && plain < shortRun; i++ {
+			switch c := decoded[i]; {
+			case escapeLetter[c] != 0:
+				dst, plain = append(dst, '\\', escapeLetter[c]), 0
+			case c < ' ':
+				dst, plain = append(dst, '\\', 'u', '0', '0', digits[c>>4], digits[c&0xf]), 0
+			default:
+				dst, plain = append(dst, c), plain+1
+			}
 		}
 	}
 }
@@ -146,8 +170,18 @@ func (t Text) AppendDecoded(dst []byte) []byte {
 			}
 			dst, t = append(dst, t[:plain]...), t[plain:]
 		}
-		if len(t) >= 2 && unescaped[t[1]] != 0 {
-			dst, t = append(dst, unescaped[t[1]]), t[2:]
+		i := 0
+		for plain := 0; i < len(t) && plain < shortRun; i++ {
+			c := t[i]
+			if plain++; c == '\\' {
+				if i+1 == len(t) || unescaped[t[i+1]] == 0 {
+					break
+				}
+				c, i, plain = unescaped[t[i+1]], i+1, 0
+			}
+			dst = append(dst, c)
+		}
+		if t = t[i:]; i > 0 {
 			continue
 		}
 		r, n := readEscape(t)
