@@ -23,7 +23,7 @@ type workload struct {
 	// yardstick, if set, names the workload whose headline figure stands in for NATS here.
 	yardstick string
 	relayEnv  []string
-	// onRequest tells that it runs only when it is named, since it needs other programs on PATH.
+	// onRequest tells that it runs only when it is named.
 	onRequest bool
 	// start, if set, replaces the peer's.
 	start func(*trial) error
@@ -33,7 +33,7 @@ type workload struct {
 var workloads = []workload{
 	chat.workload("chat"), busy.workload("busy"), burst.workload("burst"), group.workload("group"),
 	idle, login, storm, restart, offline, files, bridge,
-	offlineOn("redis", "Redis", startRedis), offlineOn("postgres", "Postgres", startPostgres), cluster,
+	offlineOn("redis", "Redis", startRedis), offlineOn("postgres", "Postgres", startPostgres), cluster, googleHangs,
 }
 
 // entry is one row of the report: a workload on a peer.

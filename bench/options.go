@@ -67,7 +67,7 @@ func parseOptions(args []string) (*options, error) {
 	flags.StringVar(&o.svg, "svg", "", "draw a chart into this `file`")
 	flags.StringVar(&o.profiles, "profiles", "", "save the relay's CPU profile of each paced workload in this `folder`")
 	flags.Usage = func() {
-		fmt.Fprint(os.Stderr, "Usage: go run ./bench [flags] [workload…]\n\nWorkloads (default: all that need no service):\n")
+		fmt.Fprint(os.Stderr, "Usage: go run ./bench [flags] [workload…]\n\nWorkloads (default: those up to bridge):\n")
 		for _, w := range workloads {
 			fmt.Fprintf(os.Stderr, "  %-16s %s\n", w.name, w.shape(&options{scale: 1, group: 50}))
 		}
