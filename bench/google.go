@@ -14,8 +14,8 @@ import (
 	"wiltkey-relay/proto/client"
 )
 
-// hangingCalls is enough pushes to occupy every worker that sends them, and as many purchases.
-const hangingCalls = 100
+// hangingCalls pushes and as many purchases take all 64 connections that the relay opens to one host.
+const hangingCalls = 32
 
 var googleHangs = workload{
 	name: "google-hangs", headline: cpuPerMessage, peers: []string{relayPeer}, yardstick: "chat", onRequest: true,
@@ -82,11 +82,11 @@ func (t *trial) hangOn(google *googletest.Server) error {
 		return err
 	}
 	for deadline := time.Now().Add(5 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if google.Count(googletest.FCM) > 0 && google.Count(googletest.Publisher) > 0 {
+		if google.Count(googletest.FCM)+google.Count(googletest.Publisher) == 2*hangingCalls {
 			return nil
 		}
 	}
-	return errors.New("the relay did not call Google")
+	return fmt.Errorf("the relay made %d pushes and %d purchase checks", google.Count(googletest.FCM), google.Count(googletest.Publisher))
 }
 
 func (t *trial) post(url string, header http.Header, body []byte) error {
