@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,19 @@ func siteOf(s *server) *site {
 	public, private, _ := ed25519.GenerateKey(nil)
 	s.env = append(s.env, fmt.Sprintf("RELAY_ATTESTATION_KEY=%x", private), "WK_HTTP_RATE_PER_MIN=10000")
 	return &site{s, fmt.Sprintf("%x", public), map[proto.ID]string{}}
+}
+
+// newCluster returns the first node of a cluster.
+func newCluster(t *testing.T) *site {
+	t.Helper()
+	return newSite(t, startBackEnd(t, servicetest.Redis(t)).settings()...)
+}
+
+// sibling returns another node with the settings that this one has by now.
+func (s *site) sibling() *site {
+	node := &site{prepare(s.t), s.key, s.tokens}
+	node.env = slices.Concat(s.env, node.env)
+	return node
 }
 
 // entry is how a relay that dials this one lists it.

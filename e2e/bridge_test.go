@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -529,11 +531,9 @@ func TestMailFollowsAlongAChainForThreeHops(t *testing.T) {
 
 func TestBridgeToACluster(t *testing.T) {
 	t.Parallel()
-	back := startBackEnd(t, servicetest.Redis(t))
-	single, first := newSite(t), newSite(t, back.settings()...)
-	second := &site{prepare(t), first.key, first.tokens}
-	first.list(single.key)
-	second.env = append(slices.Clone(first.env), second.env...)
+	single := newSite(t)
+	first := newCluster(t).list(single.key)
+	second := first.sibling()
 	first.run()
 	second.run()
 	// As behind a load balancer, the link lands on whichever node is up.
@@ -560,12 +560,9 @@ func TestBridgeToACluster(t *testing.T) {
 
 func TestOneNodeSendsWhenAllAreLinked(t *testing.T) {
 	t.Parallel()
-	back := startBackEnd(t, servicetest.Redis(t))
-	single, first := newSite(t), newSite(t, back.settings()...)
-	second := &site{prepare(t), first.key, first.tokens}
+	single, first := newSite(t), newCluster(t)
 	single.list(first.key).run()
-	first.list(single.entry())
-	second.env = append(slices.Clone(first.env), second.env...)
+	second := first.list(single.entry()).sibling()
 	for _, node := range []*site{first, second} {
 		node.run()
 		node.awaitLinks(1)
@@ -578,4 +575,82 @@ func TestOneNodeSendsWhenAllAreLinked(t *testing.T) {
 		converse(outside, inside, node)
 	}
 	outside.quiet()
+}
+
+func TestBridgeBetweenTwoClusters(t *testing.T) {
+	t.Parallel()
+	east, west := newCluster(t), newCluster(t)
+	nodes := []*site{east.list(west.key), east.sibling(), west.list(east.entry()), west.sibling()}
+	for _, node := range nodes {
+		node.run()
+	}
+	var phones []phone
+	for i, node := range nodes {
+		if i != 1 { // which nobody dials
+			node.awaitLinks(1)
+		}
+		phones = append(phones, node.resident())
+	}
+	converse(phones[1], phones[3], nodes[3])
+	converse(phones[2], phones[1], nodes[1])
+	roam(t, []*site{nodes[1], nodes[3], nodes[0], nodes[2], nodes[1], nodes[2]}, phones)
+}
+
+func TestPeersCopeWithARelayRestoredFromABackup(t *testing.T) {
+	t.Parallel()
+	a, b, cable := linkedPair(t)
+	from, absent := a.resident(), b.resident()
+	absent.leave()
+	backup := filepath.Join(t.TempDir(), "backup")
+	b.operate("backup", backup)
+	cable.cut()
+	must(t, b.signal(syscall.SIGTERM))
+	must(t, os.RemoveAll(b.dataDir))
+	b.operate("restore", backup)
+	b.run()
+
+	// By the time that the link is back, the relay has made more claims than the peer had read.
+	newcomers := []phone{b.resident(), b.resident(), b.resident()}
+	cable.mend()
+	for _, to := range newcomers {
+		from.tell(to.ID, "hello")
+		to.hear(from.ID, "hello")
+		to.tell(from.ID, "hello yourself")
+		from.hear(to.ID, "hello yourself")
+	}
+
+	// Mail must be at the home before its recipient logs in, or no push would call them.
+	from.tell(absent.ID, filestest.Envelope(600<<10))
+	b.awaitMetrics(`wiltkey_bridge_messages_total{direction="in"} 4`)
+	b.admit(absent.Identity).expect("FILE_OFFER")
+}
+
+func TestPeersWaitingMailIsLimitedAndStopsNoOther(t *testing.T) {
+	t.Parallel()
+	a, b, _ := linkedPair(t)
+	// Their ids begin alike, so their mail counts against one total of 256 MB. Each gets 56 MB.
+	var senders, absent []phone
+	mail := numbered(120, 480<<10)
+	for len(absent) < 5 {
+		if who := client.NewIdentity(); who.ID[0]%8 == 0 {
+			from, to := a.resident(), b.admit(who)
+			to.leave()
+			for part := range slices.Chunk(mail, 20) {
+				from.tell(to.ID, part...)
+			}
+			senders, absent = append(senders, from), append(absent, to)
+		}
+	}
+	servicetest.Eventually(t, "the total is full", func() bool {
+		return !strings.Contains(b.askAdmin("/metrics"), `wiltkey_bridge_refusals_total{reason="deferred"} 0`)
+	})
+	local, online := b.resident(), b.resident()
+	senders[0].tell(online.ID, "flows")
+	online.hear(senders[0].ID, "flows")
+	local.tell(absent[0].ID, "from next door")
+	local.quiet()
+
+	for i, to := range absent[1:] {
+		b.admit(to.Identity).hear(senders[1+i].ID, mail...)
+	}
 }

@@ -45,6 +45,8 @@ type Homes interface {
 	// ChangeHomes lets change edit the home of each tag in turn, atomically, and gives a Version to
 	// those that are Here and differ. change may be called again for the same index.
 	ChangeHomes(ctx context.Context, tags []Tag, change func(i int, home *Home)) error
+	// SkipVersions makes all later Versions higher than this one.
+	SkipVersions(ctx context.Context, to int64) error
 	// OwnClaims returns up to limit homes that are Here, by ascending Version behind after, and
 	// the latest Version that had been given before they were read.
 	OwnClaims(ctx context.Context, after int64, limit int) (homes []Home, latest int64, err error)

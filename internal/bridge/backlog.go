@@ -26,6 +26,8 @@ type backlog struct {
 	recent [2][]proto.ID
 }
 
+func (b *backlog) init() { b.news, b.due = newBell(), map[proto.ID]bool{} }
+
 func (b *backlog) add(users ...proto.ID) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -52,12 +54,19 @@ func (b *backlog) renew(user proto.ID) bool {
 	return known
 }
 
-// forget is for users whose home has changed.
+// forget is for users whose home has changed. One who is due stays so: added again, they could
+// come twice in one turn, and so would their letters.
 func (b *backlog) forget(users ...proto.ID) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.forgetLocked(users)
+}
+
+func (b *backlog) forgetLocked(users []proto.ID) {
 	for _, user := range users {
-		delete(b.due, user)
+		if !b.due[user] {
+			delete(b.due, user)
+		}
 	}
 }
 
@@ -81,11 +90,7 @@ func (b *backlog) take(most int) []proto.ID {
 	if b.order = b.order[n:]; len(b.order) == 0 {
 		b.order = nil
 	}
-	for _, user := range b.recent[1] {
-		if !b.due[user] {
-			delete(b.due, user)
-		}
-	}
+	b.forgetLocked(b.recent[1])
 	for _, user := range taken {
 		b.due[user] = false
 	}

@@ -42,6 +42,7 @@ type Database interface {
 	store.Peers
 	store.Inlines
 	store.Standings
+	store.Devices
 }
 
 // Options configure a Bridge.
@@ -136,6 +137,10 @@ func (b *Bridge) prepare() error {
 	if b.certificate, err = certificateOf(key); err != nil {
 		return err
 	}
+	// A database from a backup must not give versions again that the peers have read.
+	if err := b.opts.DB.SkipVersions(b.ctx, b.opts.Clock.Now().UnixMicro()); err != nil {
+		return err
+	}
 	for _, p := range b.peers {
 		if p.number, err = b.opts.DB.Peer(b.ctx, p.Key); err != nil {
 			return err
@@ -202,6 +207,15 @@ func (b *Bridge) Stats() Stats {
 		}
 	}
 	return s
+}
+
+// Abroad tells whether a user's home is a listed peer. It blocks.
+func (b *Bridge) Abroad(ctx context.Context, user proto.ID) (bool, error) {
+	if !b.ready.Load() {
+		return false, store.ErrUnavailable
+	}
+	homes, err := b.opts.DB.Homes(ctx, []store.Tag{tagOf(user)})
+	return err == nil && b.peerAt(&homes[0]) != nil, err
 }
 
 // peerAt returns the listed peer that is a user's home, or nil.

@@ -159,11 +159,7 @@ func TestStoredState(t *testing.T) {
 	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
 		ctx, user := t.Context(), proto.ID{1}
 		tags := []store.Tag{tagOf(user)}
-		b := New(Options{Peers: make([]config.Peer, 2), DB: db, Mail: db, Clock: clock, Log: quiet})
-		for i, p := range b.peers {
-			p.number, _ = db.Peer(ctx, []byte{byte(i)})
-		}
-		first, second := b.peers[0], b.peers[1]
+		first, second := unlinked(t, db, clock)
 		claim := func(p *peer) {
 			filestest.Must(t, db.ChangeHomes(ctx, tags, func(_ int, h *store.Home) {
 				p.weigh(h, &wire.Claim{Tag: tags[0], Version: 1, Stamp: noon.UnixMilli() + int64(p.number)})

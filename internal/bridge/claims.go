@@ -89,7 +89,7 @@ func (p *peer) readClaims(ctx context.Context, l *link) error {
 		switch {
 		case err != nil:
 			return err
-		case page.Latest < cursor && len(page.Claims) == 0: // its database has been replaced
+		case page.Latest < cursor && len(page.Claims) == 0: // it has a new database, and its clock was set back
 			cursor = 0
 		case len(page.Claims) == 0:
 			return nil

@@ -101,12 +101,21 @@ func (f *forwarder) copyFile(ctx context.Context, body store.BodyID, size int64,
 	})
 }
 
-// collectUploads reopens the queues whose files have arrived, and releases a file once they have
-// had their turn.
+// needs tells whether a letter has yet to claim a copy. One that the peer has put off counts while
+// half the places are free for other files, or its file would be copied again for each offer.
+func (f *forwarder) needs(body store.BodyID, u *upload) bool {
+	spare := len(f.uploads.byBody) <= maxUploads/2 && f.copies.Contains(body)
+	return slices.ContainsFunc(u.letters, func(e wire.Entry) bool {
+		aside := f.aside[e.Recipient]
+		return f.backlog.has(e.Recipient) || spare && aside != nil && aside.skips(e.Sent)
+	})
+}
+
+// collectUploads reopens the queues whose files have arrived, and releases the copies that are not needed.
 func (f *forwarder) collectUploads(now time.Time) {
 	for body, u := range f.uploads.byBody {
 		if u.copied {
-			if !slices.ContainsFunc(u.letters, func(e wire.Entry) bool { return f.backlog.has(e.Recipient) }) {
+			if !f.needs(body, u) {
 				u.release()
 				delete(f.uploads.byBody, body)
 			}

@@ -68,7 +68,7 @@ func (p *peer) keepSending() {
 
 func (p *peer) forward(ctx context.Context, l *link, stream net.Conn) error {
 	f := &forwarder{peer: p, link: l, stream: stream, aside: map[proto.ID]*setAside{}}
-	f.backlog.news, f.backlog.due = newBell(), map[proto.ID]bool{}
+	f.backlog.init()
 	ctx, cancel := context.WithCancel(ctx)
 	defer f.uploads.running.Wait()
 	defer cancel()
@@ -153,6 +153,8 @@ type load struct {
 	wire.Batch
 	stored []*store.Letter
 	bytes  int
+	// claims is the homes by which the queues were chosen.
+	claims []store.Home
 }
 
 func (l *load) full() bool { return l.bytes >= batchBytes || len(l.Letters) >= wire.MaxLetters }
@@ -182,7 +184,7 @@ func (f *forwarder) round(ctx context.Context, users []proto.ID) (sent int, err 
 	if err := f.router.Flush(ctx); err != nil {
 		return 0, err
 	}
-	var l load
+	l := load{claims: homes}
 	for at := 0; at < len(ours); at += pagesAtOnce {
 		if l.full() {
 			f.backlog.add(ours[at:]...)
@@ -228,12 +230,8 @@ func (f *forwarder) pack(ctx context.Context, l *load, users []proto.ID, present
 		if present[i] {
 			continue
 		}
-		if page.HasInline && !page.More {
-			inlines, err := f.opts.DB.Inlines(ctx, user)
-			if err != nil {
-				return err
-			}
-			page.Letters = append(page.Letters, inlines...)
+		if err := f.addInlines(ctx, user, &page); err != nil {
+			return err
 		}
 		for j := range page.Letters {
 			if page.More = page.More || l.full(); l.full() {
@@ -301,6 +299,7 @@ func (f *forwarder) send(ctx context.Context, l *load) error {
 			f.refused.Add(1)
 		case wire.Stranger:
 			strangers = append(strangers, tagOf(letter.Recipient))
+			f.asideOf(letter.Recipient).retry(now)
 			continue
 		case wire.NoBody:
 			f.copies.Remove(letter.Body)
@@ -317,7 +316,7 @@ func (f *forwarder) send(ctx context.Context, l *load) error {
 		return err
 	}
 	return f.opts.DB.ChangeHomes(ctx, slices.Compact(strangers), func(_ int, home *store.Home) {
-		if home.At(f.number) {
+		if slices.Contains(l.claims, *home) { // and not one that a login has made since
 			*home = store.Home{}
 		}
 	})

@@ -166,10 +166,21 @@ func (in *intake) parties(ctx context.Context, letters []wire.Letter) (map[proto
 		parties[id].standing = standings[i]
 	}
 	homes, err := in.opts.DB.Homes(ctx, tagsOf(absent))
-	for i := range homes {
-		parties[absent[i]].homeless = !homes[i].Known()
+	if err != nil {
+		return nil, err
 	}
-	return parties, err
+	for i, id := range absent {
+		if homes[i].Known() {
+			continue
+		}
+		// A backup has the devices and no claims, so a peer may know of a user's home here when this relay does not.
+		device, _, err := in.opts.DB.Device(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		parties[id].homeless = device == store.Device{}
+	}
+	return parties, nil
 }
 
 // admit returns the letters that may go to the router, and gives the others their verdict.

@@ -67,30 +67,3 @@ func (p *peer) setReceipt(ctx context.Context, turn int64, entries []wire.Entry,
 	}
 	return err
 }
-
-// readQueue visits all of a user's letters, a page at a time.
-func (b *Bridge) readQueue(ctx context.Context, user proto.ID, visit func(*store.Letter)) error {
-	query := store.Query{Recipient: user, MaxBytes: 4 * pageBytes}
-	for {
-		pages, err := b.opts.Mail.Fetch(ctx, []store.Query{query})
-		if err != nil {
-			return err
-		}
-		page := pages[0]
-		if page.HasInline && !page.More {
-			inlines, err := b.opts.DB.Inlines(ctx, user)
-			if err != nil {
-				return err
-			}
-			page.Letters = append(page.Letters, inlines...)
-		}
-		for i := range page.Letters {
-			visit(&page.Letters[i])
-			query.Skip = append(query.Skip, page.Letters[i].Seq)
-		}
-		if !page.More {
-			return nil
-		}
-		slices.Sort(query.Skip)
-	}
-}

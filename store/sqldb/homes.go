@@ -98,6 +98,11 @@ func saveHome(t tx, h *store.Home) {
 		h.Tag[:], int64(h.Peer), id, h.Stamp, h.Lapses, h.BlockedUntil, h.Version)
 }
 
+// SkipVersions implements store.Homes.
+func (db *DB) SkipVersions(ctx context.Context, to int64) error {
+	return db.exec(ctx, `UPDATE peers SET known_version = $1 WHERE number = 0 AND known_version < $1`, to)
+}
+
 // OwnClaims implements store.Homes.
 func (db *DB) OwnClaims(ctx context.Context, after int64, limit int) (homes []store.Home, latest int64, err error) {
 	err = db.read(ctx, func(t tx) error {

@@ -150,7 +150,7 @@ const (
 	Stored   Verdict = iota
 	Later            // offer it again, and hold back what its sender has written behind it
 	Refused          // for good
-	Stranger         // the relay knows no home of the recipient
+	Stranger         // the recipient has neither a known home nor a device at the relay
 	NoBody           // send the file again
 )
 
