@@ -71,8 +71,8 @@ type Stories interface {
 	Budget(ctx context.Context, user proto.ID) (Budget, error)
 	// NewestStories lists up to limit stories of distinct authors, newest first.
 	NewestStories(ctx context.Context, authors []proto.ID, limit int) ([]StoryLabel, error)
-	// Story returns a story, or ErrNotFound.
-	Story(ctx context.Context, id uuid.UUID) (Story, error)
+	// ReadStories returns those of the stories that are still there, in the order given.
+	ReadStories(ctx context.Context, ids []uuid.UUID) ([]Story, error)
 	// DeleteStory deletes a story with its reactions, if it is the author's.
 	DeleteStory(ctx context.Context, author proto.ID, id uuid.UUID) error
 	// React replaces the reactor's reaction unless that is later, or fails with ErrNotFound.

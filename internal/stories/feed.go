@@ -26,19 +26,22 @@ const (
 	entryFrame = 272
 	// bodyPiece is how much of a body is read at a time.
 	bodyPiece = 16 << 10
+	// maxBatch bounds the entries that are read from the store together, unless one alone is longer.
+	maxBatch = 32 << 10
 )
 
 var errManyContacts = fmt.Errorf("a feed may be for at most %d contacts", proto.MaxContacts)
 
-// Feed is the text of a STORIES_FEED, exactly Length bytes long. It reads each story when it gets
-// there, and makes up with white space for those that are gone by then. It serves one goroutine at
+// Feed is the text of a STORIES_FEED, exactly Length bytes long. It reads a few stories when it gets
+// to them, and makes up with white space for those that are gone by then. It serves one goroutine at
 // a time, and must be closed.
 type Feed struct {
 	Length int64
 
 	ctx    context.Context
 	opts   *Options
-	labels []store.StoryLabel // still to come, newest first
+	labels []store.StoryLabel // still to be read, newest first
+	batch  []store.Story      // read, and next to come
 
 	room    int64  // before feedTail
 	pending []byte // made, and not yet read
@@ -101,13 +104,15 @@ func (f *Feed) Read(p []byte) (int, error) {
 }
 
 func (f *Feed) appendNext(dst []byte) ([]byte, error) {
-	switch last := len(f.labels) - 1; {
+	switch {
 	case f.body != nil:
 		return f.appendPiece(dst)
-	case last >= 0:
-		id := f.labels[last].ID
-		f.labels = f.labels[:last]
-		return f.appendEntry(dst, id)
+	case len(f.batch) > 0:
+		s := f.batch[0]
+		f.batch[0], f.batch = store.Story{}, f.batch[1:]
+		return f.appendEntry(dst, &s)
+	case len(f.labels) > 0:
+		return dst, f.readBatch()
 	case f.room > 0:
 		for range min(f.room, bodyPiece) {
 			dst = append(dst, ' ')
@@ -118,20 +123,37 @@ func (f *Feed) appendNext(dst []byte) ([]byte, error) {
 	return append(dst, feedTail...), nil
 }
 
-// appendEntry appends a story, up to its ciphertext if that is a body.
-func (f *Feed) appendEntry(dst []byte, id uuid.UUID) ([]byte, error) {
-	s, err := f.opts.Store.Story(f.ctx, id)
-	if err == nil && s.Body != uuid.Nil {
-		var body io.ReadCloser
-		if body, err = f.opts.Blobs.Open(f.ctx, s.Body, 0, s.Size); err == nil {
-			f.body, f.unread = body, s.Size
+func (f *Feed) readBatch() (err error) {
+	var ids []uuid.UUID
+	var length int64
+	for _, label := range slices.Backward(f.labels) {
+		if length += entryFrame + label.Length; length > maxBatch && len(ids) > 0 {
+			break
 		}
+		ids = append(ids, label.ID)
 	}
-	// A stream can only fail by ending its socket, which would let a broken bucket stop all chat.
+	f.labels = f.labels[:len(f.labels)-len(ids)]
+	f.batch, err = f.opts.Store.ReadStories(f.ctx, ids)
+	return f.unlessSkippable(err)
+}
+
+// unlessSkippable drops an error that only costs the feed some stories. A stream can only fail by
+// ending its socket, which would let a broken bucket stop all chat.
+func (f *Feed) unlessSkippable(err error) error {
 	if errors.Is(err, store.ErrNotFound) || f.Long() && errors.Is(err, store.ErrUnavailable) {
-		return dst, nil
-	} else if err != nil {
-		return nil, err
+		return nil
+	}
+	return err
+}
+
+// appendEntry appends a story, up to its ciphertext if that is a body.
+func (f *Feed) appendEntry(dst []byte, s *store.Story) ([]byte, error) {
+	if s.Body != uuid.Nil {
+		body, err := f.opts.Blobs.Open(f.ctx, s.Body, 0, s.Size)
+		if err != nil {
+			return dst, f.unlessSkippable(err)
+		}
+		f.body, f.unread = body, s.Size
 	}
 	if f.entries++; f.entries > 1 {
 		dst = append(dst, ',')

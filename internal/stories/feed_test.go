@@ -3,6 +3,7 @@ package stories
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -33,8 +34,15 @@ func (s *shelf) NewestStories(context.Context, []proto.ID, int) ([]store.StoryLa
 	return s.labels, nil
 }
 
-func (s *shelf) Story(_ context.Context, id uuid.UUID) (store.Story, error) {
-	return s.stories[id], s.faults[id]
+func (s *shelf) ReadStories(_ context.Context, ids []uuid.UUID) (stories []store.Story, _ error) {
+	for _, id := range ids {
+		if fault := s.faults[id]; fault == nil {
+			stories = append(stories, s.stories[id])
+		} else if !errors.Is(fault, store.ErrNotFound) {
+			return nil, fault
+		}
+	}
+	return stories, nil
 }
 
 func (s *shelf) Open(_ context.Context, body store.BodyID, _, _ int64) (io.ReadCloser, error) {

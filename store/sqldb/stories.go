@@ -165,16 +165,37 @@ func (db *DB) NewestStories(ctx context.Context, authors []proto.ID, limit int) 
 	return labels, nil
 }
 
-// Story implements store.Stories.
-func (db *DB) Story(ctx context.Context, id uuid.UUID) (s store.Story, err error) {
-	err = db.getOne(ctx, `SELECT author, created, expires, bytes_used, spelled, size, body, story_type, media_meta, ciphertext
-		FROM stories WHERE id = $1 AND expires > $2`, func(r row) {
-		s = store.Story{ID: id, Author: proto.ID(r.bytes(0)), Created: r.int(1), Expires: r.int(2), BytesUsed: r.int(3), Size: r.int(5)}
-		copy(s.Body[:], r.bytes(6))
-		s.Type, s.Meta, s.Text = bytes.Clone(r.bytes(7)), bytes.Clone(r.bytes(8)), bytes.Clone(r.bytes(9))
-		s.TextLength = r.int(4) - int64(len(s.Type)+len(s.Meta))
-	}, id[:], db.now())
-	return s, err
+// ReadStories implements store.Stories.
+func (db *DB) ReadStories(ctx context.Context, ids []uuid.UUID) (stories []store.Story, err error) {
+	err = db.read(ctx, func(t tx) error {
+		stories = make([]store.Story, 0, len(ids))
+		now := db.now()
+		for i := range ids {
+			t.query(`SELECT author, created, expires, bytes_used, spelled, size, body, story_type, media_meta, ciphertext
+				FROM stories WHERE id = $1 AND expires > $2`, func(r row) error {
+				s := store.Story{ID: ids[i], Author: proto.ID(r.bytes(0)), Created: r.int(1), Expires: r.int(2), BytesUsed: r.int(3), Size: r.int(5)}
+				copy(s.Body[:], r.bytes(6))
+				s.Type, s.Meta, s.Text = bytes.Clone(r.bytes(7)), bytes.Clone(r.bytes(8)), bytes.Clone(r.bytes(9))
+				s.TextLength = r.int(4) - int64(len(s.Type)+len(s.Meta))
+				stories = append(stories, s)
+				return nil
+			}, ids[i][:], now)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return stories, nil
+}
+
+// Story returns one story, or store.ErrNotFound.
+func (db *DB) Story(ctx context.Context, id uuid.UUID) (store.Story, error) {
+	stories, err := db.ReadStories(ctx, []uuid.UUID{id})
+	if len(stories) == 0 {
+		return store.Story{}, cmp.Or(err, store.ErrNotFound)
+	}
+	return stories[0], nil
 }
 
 // DeleteStory implements store.Stories.

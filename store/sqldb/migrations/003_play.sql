@@ -39,7 +39,8 @@ CREATE TABLE stories (
     media_meta  BLOB NOT NULL,
     ciphertext  BLOB NOT NULL
 );
-CREATE INDEX stories_by_author ON stories (author, created, place);
+-- It holds all that a feed chooses by, so that only the chosen stories are read.
+CREATE INDEX stories_by_author ON stories (author, created, place, expires, id, bytes_used, spelled);
 CREATE INDEX stories_by_expiry ON stories (expires);
 
 CREATE TABLE reactions (
