@@ -16,9 +16,9 @@ const (
 	maxConfirmed = 16 << 10
 )
 
-// confirmed is the mail from other nodes that users have lately confirmed here. A node that loses
-// its link stores all that it has forwarded, and those copies must not reach the same socket again.
-// It belongs to a shard.
+// confirmed is the mail that users have lately confirmed here, and of which another node may have a
+// copy. When a link breaks both ends may store what it has carried, and a copy that is stored late
+// must not reach the same socket again. It belongs to a shard.
 type confirmed struct {
 	young, old []confirmation
 	turnsAt    time.Time

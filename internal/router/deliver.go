@@ -203,7 +203,7 @@ func (s *Socket) Confirm(payload []byte) bool {
 				it.post.conclude(nil, true)
 			}
 		}
-		if r.opts.Remote != nil && it.state != offer && int64(it.seq)%MaxNodes != r.nodeNumber.Load() {
+		if r.opts.Remote != nil && (it.state == stored || it.state == live && int64(it.seq)%MaxNodes != r.nodeNumber.Load()) {
 			shard.confirmed.add(&s.user.id, it.seq)
 		}
 		w.forget(it)

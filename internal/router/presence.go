@@ -116,6 +116,9 @@ func (s *shard) located(q *lookup, others []Presence, known bool, now time.Time)
 	case q.reason == changed:
 		u.awaitOthersLocked(others)
 	case !u.away:
+		if q.reason == swept { // the others may have missed the login
+			u.awaitOthersLocked(others)
+		}
 		u.fallBehindLocked()
 	}
 

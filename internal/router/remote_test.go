@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -12,13 +13,23 @@ import (
 	"wiltkey-relay/store"
 )
 
-// loneNode is a cluster of one, whose presence is as unreachable as its mail.
+// loneNode stands for a cluster, whose presence is as unreachable as its mail.
 type loneNode struct {
 	Remote
 	mail *flakyMail
 
 	mu      sync.Mutex
 	present map[proto.ID]bool
+	// others is what Locate finds, and asked whom the router has told of a change.
+	others []Presence
+	asked  []Node
+}
+
+func (n *loneNode) Ask(about Address, answered func()) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.asked = append(n.asked, about.Node)
+	go answered()
 }
 
 func (n *loneNode) Locate(_ context.Context, inquiries []Inquiry) ([][]Presence, error) {
@@ -32,7 +43,7 @@ func (n *loneNode) Locate(_ context.Context, inquiries []Inquiry) ([][]Presence,
 			n.present[q.User] = len(q.Logins) > 0
 		}
 	}
-	return make([][]Presence, len(inquiries)), nil
+	return slices.Repeat([][]Presence{n.others}, len(inquiries)), nil
 }
 
 func (n *loneNode) has(id proto.ID) bool {
@@ -104,4 +115,37 @@ func TestADepartureDuringAnOutageIsAnnouncedAfterIt(t *testing.T) {
 	if r.quiesce(); node.has(p.user.id) {
 		t.Fatal("the user still counts as present")
 	}
+}
+
+func TestALoginDuringAnOutageIsToldToTheOlderSocketsNode(t *testing.T) {
+	r, node := startNode(t)
+	node.others = []Presence{{Node: 7, Logins: []int64{1}}}
+	r.mail.down.Store(true)
+	r.online(newID())
+	r.mail.down.Store(false)
+	r.Sweep(t.Context())
+	r.quiesce()
+	node.mu.Lock()
+	defer node.mu.Unlock()
+	if !slices.Equal(node.asked, []Node{7}) {
+		t.Fatalf("asked %v", node.asked)
+	}
+}
+
+func TestALateCopyOfThisNodesOwnLetterIsDropped(t *testing.T) {
+	r, _ := startNode(t)
+	id := newID()
+	r.tell(newSender(), id, "once")
+	r.quiesce()
+	pages, err := r.db.Fetch(t.Context(), []store.Query{{Recipient: id, MaxBytes: maxWindow}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := r.online(id)
+	r.same(p.drain(), "once")
+	if _, err := r.db.Commit(t.Context(), pages[0].Letters, nil); err != nil {
+		t.Fatal(err)
+	}
+	r.Nudged(id)
+	r.same(p.drain())
 }

@@ -148,6 +148,7 @@ func (r *Router) Moved(id proto.ID) {
 // Tidy forgets routes that are no longer used and, unless the cluster is troubled, old confirmations.
 // Call it about once a second.
 func (r *Router) Tidy(now time.Time, troubled bool) {
+	troubled = troubled || !r.opts.Mail.Healthy()
 	for i := range r.shards {
 		s := &r.shards[i]
 		s.mu.Lock()

@@ -76,7 +76,9 @@ func (s *shard) placeLocked(u *user, to *proto.ID, it item) {
 }
 
 func (s *shard) storeLocked(u *user, to *proto.ID, it item) {
-	if u != nil && u.newest.fetching {
+	// Earlier mail goes first if a page may be read before the window is empty: by a fetch that is
+	// under way, or by a node that has a newer socket and could not say so.
+	if u != nil && (u.newest.fetching || s.router.opts.Remote != nil) {
 		u.newest.spillLocked()
 	}
 	s.lane.store(*to, it, u == nil || u.newest.silent)
