@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
@@ -41,4 +42,14 @@ func (b *Bridge) blockedAtHome(l *store.Letter) bool {
 	}
 	end, blocked := (*until)[tagOf(l.Recipient)]
 	return blocked && end > b.opts.Clock.Now().Unix() && !b.router.Online(l.Recipient)
+}
+
+// yieldBlock ends a block that is the home's to keep now. It stays while a nuke waits here,
+// which may be the one that has just left and has followed its recipient back.
+func (b *Bridge) yieldBlock(ctx context.Context, user proto.ID) error {
+	lifted, err := b.opts.DB.UnblockIfDelivered(ctx, user)
+	if !lifted {
+		return err
+	}
+	return b.router.Refresh(ctx, user)
 }

@@ -189,8 +189,6 @@ func outbids(stamp int64, key []byte, otherStamp int64, otherKey []byte) bool {
 func (b *Bridge) seeOff(ctx context.Context, home *store.Home) {
 	b.Waiting(home.ID)
 	if home.BlockedUntil > 0 && b.router.Flush(ctx) == nil {
-		if lifted, _ := b.opts.DB.UnblockIfDelivered(ctx, home.ID); lifted {
-			_ = b.router.Refresh(ctx, home.ID) // or else the next page reads it
-		}
+		_ = b.yieldBlock(ctx, home.ID) // or else it runs out
 	}
 }

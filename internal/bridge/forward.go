@@ -340,11 +340,13 @@ func (f *forwarder) discard(ctx context.Context, entries []wire.Entry) error {
 	if nuked != nil {
 		_ = f.readClaims(ctx, f.link) // or else it is read with the next link
 	}
+	if _, err := f.opts.Mail.Commit(ctx, nil, removals); err != nil {
+		return err
+	}
 	for _, user := range nuked {
-		if err := f.router.Unblock(ctx, user); err != nil {
+		if err := f.yieldBlock(ctx, user); err != nil {
 			return err
 		}
 	}
-	_, err := f.opts.Mail.Commit(ctx, nil, removals)
-	return err
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/yamux"
 	"github.com/jonboulle/clockwork"
 	"pgregory.net/rapid"
 
@@ -139,6 +140,31 @@ func TestCopyIsKeptForALetterThatWasPutOff(t *testing.T) {
 			t.Errorf("%s, and the copy is still reserved", name)
 		}
 	}
+}
+
+func TestBlockLeavesWithItsNukeUnlessThatHasComeBack(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
+		p, _ := unlinked(t, db, clock)
+		ctx, until := t.Context(), noon.Add(time.Hour).Unix()
+		near, far := net.Pipe()
+		session, err := yamux.Client(near, nil)
+		filestest.Must(t, errors.Join(err, session.Close(), far.Close()))
+		f := &forwarder{peer: p, link: &link{session: session}}
+
+		away, back := proto.ID{1}, proto.ID{2}
+		refusals, err := db.Commit(ctx, []store.Letter{
+			{Recipient: away, Seq: 1, Kind: store.Nuke, Expires: until},
+			{Recipient: back, Seq: 2, Kind: store.Nuke, Expires: until},
+			{Recipient: back, Seq: 3, Kind: store.Nuke, Expires: until, Hops: 2}, // ahead of the answer
+		}, nil)
+		filestest.Must(t, errors.Join(append(refusals, err, db.Block(ctx, away, until), db.Block(ctx, back, until))...))
+
+		filestest.Must(t, f.discard(ctx, []wire.Entry{{Recipient: away, Sent: 1, Nuke: true}, {Recipient: back, Sent: 2, Nuke: true}}))
+		standings, err := db.Standings(ctx, []proto.ID{away, back})
+		if !slices.Equal(standings, []store.Standing{{}, {BlockedUntil: until}}) {
+			t.Errorf("the standings are %+v (%v)", standings, err)
+		}
+	})
 }
 
 func TestClaimsOfEachPeerAreLimited(t *testing.T) {
