@@ -12,6 +12,8 @@ type engine interface {
 	// write runs a transaction and returns once it is durable. It may run work more than once, and
 	// on another goroutine.
 	write(ctx context.Context, work func(tx) error) error
+	// settle does the upkeep that a long run of writes is heading for, without holding up others.
+	settle(ctx context.Context)
 	// scrub removes the traces of deleted rows from the files, where the engine lets us.
 	scrub(ctx context.Context) error
 	ready(ctx context.Context) error

@@ -62,6 +62,9 @@ func (e *postgresEngine) call(ctx context.Context, run func(context.Context, *pg
 	return e.pool.AcquireFunc(ctx, func(c *pgxpool.Conn) error { return run(ctx, c.Conn(), work) })
 }
 
+// settle leaves checkpoints to the server.
+func (e *postgresEngine) settle(context.Context) {}
+
 // scrub leaves deleted rows to the server's own vacuum.
 func (e *postgresEngine) scrub(context.Context) error { return nil }
 

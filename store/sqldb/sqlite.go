@@ -16,7 +16,10 @@ type sqliteEngine struct {
 	readers, writer chan *sqliteConn
 	closed          chan struct{}
 
-	scrubbedAt int64 // the writer's count of changes at the last scrub; belongs with the writer
+	scrubbedAt int64    // the writer's count of changes at the last scrub; belongs with the writer
+	log        *logFile // the writer's, and belongs with it
+
+	checkpointing sync.Mutex // SQLite refuses a second checkpoint instead of waiting; taken before a connection
 
 	mu      sync.Mutex
 	waiting []*pendingWrite
@@ -107,6 +110,33 @@ func writeTogether(c *sqliteConn, writes []*pendingWrite) {
 	}
 }
 
+// settle copies a long log into the database before a commit would have to, which keeps all
+// writers waiting.
+func (e *sqliteEngine) settle(ctx context.Context) {
+	var long bool
+	_ = e.with(ctx, e.writer, func(*sqliteConn) error {
+		long = e.log.offset > logPages*pageSize/2
+		return nil
+	})
+	if long {
+		_ = e.checkpoint(ctx, copyLog) // what fails here is left to a commit, or to scrub
+	}
+}
+
+// checkpoint lets a reader copy the bulk of the log, so that finish has only what came meanwhile
+// to do while it holds the writer.
+func (e *sqliteEngine) checkpoint(ctx context.Context, finish func(*sqliteConn) error) error {
+	e.checkpointing.Lock()
+	defer e.checkpointing.Unlock()
+	_ = e.with(ctx, e.readers, copyLog) // finish meets any fault again
+	return e.with(ctx, e.writer, finish)
+}
+
+func copyLog(c *sqliteConn) error {
+	_, _, err := c.WALCheckpoint("main", sqlite3.CHECKPOINT_PASSIVE)
+	return err
+}
+
 // scrub shrinks the file and empties the log, whose old pages hold deleted rows.
 func (e *sqliteEngine) scrub(ctx context.Context) error {
 	const maxSlices = 64
@@ -116,8 +146,9 @@ func (e *sqliteEngine) scrub(ctx context.Context) error {
 			more, err = e.shrink(c)
 			return err
 		})
+		e.settle(ctx)
 	}
-	return errors.Join(err, e.with(ctx, e.writer, e.emptyLog))
+	return errors.Join(err, e.checkpoint(ctx, e.emptyLog))
 }
 
 // shrink gives some free pages back. That moves pages which are in use, so it leaves as many free

@@ -20,14 +20,14 @@ const maxPendingLog = 128 << 10
 
 // dropLogOnRollback keeps the pages of a failed transaction from being written late, when another
 // process may be using their place.
-func dropLogOnRollback(c *sqliteConn) error {
+func dropLogOnRollback(c *sqliteConn) (*logFile, error) {
 	file, err := c.FileControl("main", sqlite3.FCNTL_JOURNAL_POINTER)
 	log, ok := file.(*logFile)
 	if !ok {
-		return errors.Join(err, errors.New("it cannot have a write-ahead log on this file system"))
+		return nil, errors.Join(err, errors.New("it cannot have a write-ahead log on this file system"))
 	}
 	c.RollbackHook(func() { log.pending = log.pending[:0] })
-	return nil
+	return log, nil
 }
 
 func (f *logFile) WriteAt(data []byte, offset int64) (int, error) {
@@ -77,5 +77,6 @@ func (f *logFile) Truncate(size int64) error {
 	if err := f.flush(); err != nil {
 		return err
 	}
+	f.offset = min(f.offset, size)
 	return f.File.Truncate(size)
 }

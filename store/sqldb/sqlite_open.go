@@ -16,11 +16,14 @@ const (
 	applicationID = 0x574b6579
 
 	sqliteReaders = 2
-	// Negative cache sizes are in KB. Temporary files would hold copies of mail.
+	// logPages is the length of the log at which a commit copies it into the database.
+	logPages = 8192
+	// Readers make checkpoints, so they sync too. Negative cache sizes are in KB.
+	// Temporary files would hold copies of mail.
 	commonPragmas = `PRAGMA busy_timeout = 5000; PRAGMA temp_store = memory;`
-	readerPragmas = `PRAGMA query_only = on; PRAGMA cache_size = -512;`
-	writerPragmas = `PRAGMA journal_mode = wal; PRAGMA synchronous = full; PRAGMA fullfsync = on;
-		PRAGMA secure_delete = on; PRAGMA cache_size = -2048; PRAGMA wal_autocheckpoint = 8192;`
+	syncPragmas   = `PRAGMA synchronous = full; PRAGMA fullfsync = on;`
+	readerPragmas = syncPragmas + `PRAGMA query_only = on; PRAGMA cache_size = -512;`
+	writerPragmas = `PRAGMA journal_mode = wal;` + syncPragmas + `PRAGMA secure_delete = on; PRAGMA cache_size = -2048;`
 )
 
 // ErrDamaged refuses a file that is not, or is no longer, a database of the relay.
@@ -72,7 +75,7 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 	if err := migrateSQLite(writer); err != nil {
 		return err
 	}
-	if err := dropLogOnRollback(writer); err != nil {
+	if e.log, err = dropLogOnRollback(writer); err != nil {
 		return err
 	}
 	name := writer.Filename("main").String() // with links resolved
@@ -115,7 +118,7 @@ func migrateSQLite(c *sqliteConn) error {
 	if err != nil {
 		return err
 	}
-	pragmas := writerPragmas + fmt.Sprintf("PRAGMA max_page_count = %d;", maxPages)
+	pragmas := writerPragmas + fmt.Sprintf("PRAGMA max_page_count = %d; PRAGMA wal_autocheckpoint = %d;", maxPages, logPages)
 	if version == 0 {
 		pragmas = fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental;", pageSize) + pragmas
 	}

@@ -313,3 +313,19 @@ func TestStatementsUseIndexes(t *testing.T) {
 }
 
 var scansByDesign = regexp.MustCompile(`sqlite_schema|FROM trash ORDER BY`)
+
+func TestSettlingStartsALongLogAfresh(t *testing.T) {
+	path := tempPath(t)
+	db := opened(t)(OpenSQLite(t.Context(), path, Options{Clock: clockwork.NewFakeClock()}))
+	const heavy = logPages * pageSize / 2
+	onWriter(t, db, fmt.Sprintf("INSERT INTO envelopes VALUES (x'00', zeroblob(%d))", heavy))
+	db.engine.settle(t.Context())
+	before := files(t, path)
+	if len(before[filepath.Base(path)]) < heavy {
+		t.Fatal("the log has not been copied")
+	}
+	commit(t, db, []store.Letter{new(postman).letter(user(1), user(2), []byte("hello"))})
+	if log := filepath.Base(path) + "-wal"; len(files(t, path)[log]) != len(before[log]) || collect(t, db, user(2)) != 1 {
+		t.Fatal("the log has grown, or the letter is missing")
+	}
+}

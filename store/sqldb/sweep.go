@@ -62,6 +62,7 @@ func (db *DB) work(ctx context.Context, chores []chore, limit time.Duration) (mo
 				more, err = c(l)
 				return err
 			})
+			db.engine.settle(ctx)
 			failed = errors.Join(failed, err)
 			return err != nil || !more
 		})
