@@ -419,6 +419,11 @@ func TestBridgeEnrolsNobody(t *testing.T) {
 	outside.tell(member.ID, "hello")
 	inside.hear(outside.ID, "hello")
 	closed.keepsOut(&client.Identity{Key: outside.Key, ID: outside.ID})
+
+	for status, to := range map[int]*client.Identity{202: outside.Identity, 423: client.NewIdentity()} {
+		closed.postMail(status, to.ID, "by post", "voucher", voucherFor(proto.ID{1}, to, time.Now().Unix()+600))
+	}
+	outside.hear(proto.ID{1}, "by post")
 }
 
 func TestHomeWakesItsUserForBridgedMail(t *testing.T) {
@@ -435,6 +440,26 @@ func TestHomeWakesItsUserForBridgedMail(t *testing.T) {
 	poll := fmt.Sprintf("/api/v1/queue/status?id=%s&pubkey=%s&timestamp=%d&sig=%s", who.ID, who.Pubkey(), now, who.Sign(proto.QueueStatusText(who.ID.String(), now)))
 	if answer := b.fetch(200, poll, "X-Device-Token", who.Token); !strings.Contains(answer, `"has_payload":true`) {
 		t.Fatalf("got %s", answer)
+	}
+}
+
+func TestFormerHomeWakesNobody(t *testing.T) {
+	t.Parallel()
+	home, google := newSite(t), startWithGoogle(t)
+	must(t, google.signal(syscall.SIGTERM))
+	former := siteOf(google.server)
+	former.list(home.key).run()
+	home.list(former.entry()).run()
+	home.awaitLinks(1)
+	mover, stayer, from := google.sleeper("mover"), google.sleeper("stayer"), former.resident()
+	moved := home.admit(mover)
+	moved.quiet()
+	from.tell(mover.ID, "forwarded")
+	moved.hear(from.ID, "forwarded")
+	from.tell(stayer.ID, "kept")
+	must(t, former.signal(syscall.SIGTERM)) // which sends the pushes that are left
+	if pushes := google.google.Pushes(); len(pushes) != 1 || pushes[0].Token != "stayer" {
+		t.Fatalf("got %+v", pushes)
 	}
 }
 

@@ -1,8 +1,11 @@
 package relay
 
 import (
+	"context"
+
 	"wiltkey-relay/internal/bridge"
 	"wiltkey-relay/internal/state"
+	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
@@ -36,4 +39,20 @@ func (r *Relay) startBridge() error {
 	}
 	r.onStopDo(r.bridge.Close)
 	return r.bridge.Start(r.router, r.files)
+}
+
+// abroad tells whether a user's home is a peer.
+func (r *Relay) abroad(ctx context.Context, user proto.ID) (bool, error) {
+	if r.bridge == nil {
+		return false, nil
+	}
+	return r.bridge.Abroad(ctx, user)
+}
+
+// pushTokens is those of the users whom this relay wakes.
+func (r *Relay) pushTokens() store.PushTokens {
+	if r.bridge == nil {
+		return r.state.DB
+	}
+	return r.bridge.PushTokens(r.state.DB)
 }

@@ -28,7 +28,7 @@ func (r *Relay) preparePlay() (err error) {
 	r.onStopDo(r.play.google.Close)
 	if r.play.google.CanPush() {
 		r.play.pusher = push.New(push.Options{
-			Google: r.play.google, Tokens: r.state.DB, Counter: r.state.Counter, TellSender: r.Config.PushSender, Clock: r.Clock, Log: r.Log,
+			Google: r.play.google, Tokens: r.pushTokens(), Counter: r.state.Counter, TellSender: r.Config.PushSender, Clock: r.Clock, Log: r.Log,
 		})
 		r.routerOptions.Waker = r.play.pusher
 		r.runPusher()

@@ -204,8 +204,8 @@ func (r *Relay) listen() (err error) {
 	r.hub = session.NewHub(o)
 	r.sidecar = sidecar.New(sidecar.Options{
 		Router: r.router, Mail: s.Mail, Vouchers: s.DB, Standings: s.DB, Files: r.files, Gate: r.gate, Routes: r.routes,
-		Bridged: len(r.Config.BridgePeers) > 0,
-		Guard:   r.guard, Resolver: r.resolver, Counter: s.Counter, TestMode: r.Config.TestMode, Clock: r.Clock, Log: r.Log,
+		Abroad: r.abroad,
+		Guard:  r.guard, Resolver: r.resolver, Counter: s.Counter, TestMode: r.Config.TestMode, Clock: r.Clock, Log: r.Log,
 	})
 	r.server, err = loop.Listen(r.listenAddress(), loop.Options{
 		Loops: r.Limits.Cores, MaxSockets: r.maxSockets(), Refusal: session.Busy, Open: r.hub.Open,

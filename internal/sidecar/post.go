@@ -91,14 +91,15 @@ func (s *Server) everyoneHasPlus() bool { return s.hasPlus(store.Standing{}) }
 
 // checkRecipient keeps strangers from filling a private relay with mail for made-up identities.
 func (s *Server) checkRecipient(r *Request, id proto.ID) error {
-	if s.opts.Bridged {
-		return nil
+	if shutOut, err := s.opts.Gate.ShutOut(r.Context(), id); !shutOut {
+		return err
 	}
-	shutOut, err := s.opts.Gate.ShutOut(r.Context(), id)
-	if shutOut {
-		return Refuse(http.StatusLocked, "the recipient is not admitted to this relay")
+	if s.opts.Abroad != nil {
+		if abroad, err := s.opts.Abroad(r.Context(), id); abroad || err != nil {
+			return err
+		}
 	}
-	return err
+	return Refuse(http.StatusLocked, "the recipient is not admitted to this relay")
 }
 
 // route returns once the post is stored or refused.

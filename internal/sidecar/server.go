@@ -24,6 +24,7 @@ import (
 	"wiltkey-relay/internal/gate"
 	"wiltkey-relay/internal/router"
 	"wiltkey-relay/limiter"
+	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
@@ -39,8 +40,8 @@ type Options struct {
 	Resolver  *limiter.Resolver
 	Counter   limiter.Counter
 	TestMode  bool
-	// Bridged tells that a post may be for a user of another relay.
-	Bridged bool
+	// Abroad tells whether a user's home is another relay. It may be nil.
+	Abroad func(context.Context, proto.ID) (bool, error)
 	// Routes are served beside the built-in ones, on paths of their own.
 	Routes []Route
 	Clock  clockwork.Clock
