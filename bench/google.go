@@ -9,7 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
 )

@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"testing"
 
+	"wiltkey-relay/googletest"
 	"wiltkey-relay/internal/config"
-	"wiltkey-relay/internal/google/googletest"
 	"wiltkey-relay/proto/client"
 	"wiltkey-relay/store/servicetest"
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jonboulle/clockwork"
 
+	"wiltkey-relay/googletest"
 	"wiltkey-relay/internal/check"
 	"wiltkey-relay/internal/files/filestest"
-	"wiltkey-relay/internal/google/googletest"
 	"wiltkey-relay/internal/machine"
 	"wiltkey-relay/internal/sidecar"
 	"wiltkey-relay/proto"

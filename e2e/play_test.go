@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
 	"wiltkey-relay/store"

@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
 )

@@ -14,7 +14,6 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"wiltkey-relay/bench/stage"
-	"wiltkey-relay/internal/state"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
 	"wiltkey-relay/store"
@@ -31,7 +30,7 @@ const (
 	probeEvery     = 25 * time.Millisecond
 )
 
-func (t *trial) database() string { return filepath.Join(t.node.DataDir(), state.DatabaseFile) }
+func (t *trial) database() string { return filepath.Join(t.node.DataDir(), "relay.db") }
 
 // fill writes mail into the store of a relay that has not started, as if it had come at a given
 // time. A recipient's letters come in runs, each with a sender and a commit of its own.

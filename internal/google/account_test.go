@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 )
 
 func pemText(kind string, der []byte) string {

@@ -12,7 +12,7 @@ import (
 	"github.com/jonboulle/clockwork"
 	"go.uber.org/goleak"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 )
 
 func TestMain(m *testing.M) {

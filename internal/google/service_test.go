@@ -14,7 +14,7 @@ import (
 	"github.com/jonboulle/clockwork"
 	"pgregory.net/rapid"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 )
 
 func shortTimeout(o *Options) { o.Timeout = 200 * time.Millisecond }

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"wiltkey-relay/internal/google/googletest"
+	"wiltkey-relay/googletest"
 )
 
 func (r *rig) wantPurchase(t *testing.T, token string, want Purchase) {

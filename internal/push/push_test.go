@@ -9,8 +9,8 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
+	"wiltkey-relay/googletest"
 	"wiltkey-relay/internal/google"
-	"wiltkey-relay/internal/google/googletest"
 	"wiltkey-relay/limiter"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
