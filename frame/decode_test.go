@@ -3,9 +3,7 @@ package frame
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"fmt"
-	"log"
 	"slices"
 	"strings"
 	"testing"
@@ -14,17 +12,11 @@ import (
 
 	"github.com/gobwas/ws"
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
 const testLimit = 1 << 17
-
-// TestMain seeds the property tests. -rapid.seed=0 makes them random.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		log.Fatal(err)
-	}
-	m.Run()
-}
 
 func masked(op ws.OpCode, fin bool, payload string) string {
 	return string(ws.MustCompileFrame(ws.MaskFrameWith(ws.NewFrame(op, fin, []byte(payload)), [4]byte{0x37, 0xfa, 0x21, 0x9d})))

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
 type alarmed struct {

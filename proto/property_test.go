@@ -3,7 +3,6 @@ package proto
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -12,11 +11,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
-// TestMain seeds the property tests. -rapid.seed=0 makes them random.
 func TestMain(m *testing.M) {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "400")); err != nil {
+	if err := flag.Set("rapid.checks", "400"); err != nil {
 		log.Fatal(err)
 	}
 	m.Run()

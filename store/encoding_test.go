@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 )
 
 func drawLetter(t *rapid.T) Letter {

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
 func TestLedgerPassesOnlyExactDelivery(t *testing.T) {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/gobwas/ws"
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
 func TestHeadAndSharedTailMakeAValidFrame(t *testing.T) {

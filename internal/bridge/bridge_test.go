@@ -3,7 +3,6 @@ package bridge
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"log/slog"
 	"path/filepath"
 	"slices"
@@ -19,12 +18,11 @@ import (
 	"wiltkey-relay/internal/files/filestest"
 	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 	"wiltkey-relay/store/servicetest"
 	"wiltkey-relay/store/sqldb"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 var (
 	noon  = time.Date(2030, 5, 1, 12, 0, 0, 0, time.UTC)

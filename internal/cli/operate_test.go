@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 )
 
 func TestIDsAreReadHoweverTheyArePasted(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
 

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
 var (

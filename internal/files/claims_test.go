@@ -20,6 +20,7 @@ import (
 	"wiltkey-relay/internal/files/filestest"
 	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
 

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
 

@@ -3,7 +3,6 @@ package google
 import (
 	"context"
 	"errors"
-	"flag"
 	"strings"
 	"sync"
 	"testing"
@@ -15,13 +14,7 @@ import (
 	"wiltkey-relay/googletest"
 )
 
-func TestMain(m *testing.M) {
-	// The command line is parsed later, and so may still choose another seed.
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // secret is part of every token that the tests use, and of no error.
 const secret = "s3cret"

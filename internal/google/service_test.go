@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/googletest"
+	_ "wiltkey-relay/seeded"
 )
 
 func shortTimeout(o *Options) { o.Timeout = 200 * time.Millisecond }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 )
 
 // model follows one recipient's mail through any mix of sockets, pongs and delays.

@@ -17,6 +17,7 @@ import (
 	"wiltkey-relay/limiter"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
 

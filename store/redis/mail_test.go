@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 	"wiltkey-relay/store/redis"
 	"wiltkey-relay/store/servicetest"

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
 

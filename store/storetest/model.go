@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded" // for the tests that run this
 	"wiltkey-relay/store"
 )
 

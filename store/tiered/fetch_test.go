@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
 

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	_ "wiltkey-relay/seeded"
 )
 
 const (

@@ -3,7 +3,6 @@ package wire
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"io"
 	"math"
 	"reflect"
@@ -12,10 +11,9 @@ import (
 	"pgregory.net/rapid"
 
 	"wiltkey-relay/proto"
+	_ "wiltkey-relay/seeded"
 	"wiltkey-relay/store"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 func zeroMessages() []Message {
 	return []Message{
