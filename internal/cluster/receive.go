@@ -6,7 +6,8 @@ import (
 	"wiltkey-relay/internal/router"
 )
 
-// missLasts is how long after a missed nudge each new link is asked to sweep.
+// missLasts is how long after a missed nudge each new link is asked to sweep. One that comes back
+// always is.
 const missLasts = time.Minute
 
 func (n *Node) keepSubscribed() {
@@ -58,10 +59,7 @@ func (n *Node) admit(h header, now time.Time) (l *link, admitted, leaving bool) 
 	if admitted = l.admit(h, now, &lost); admitted && steady {
 		return l, true, n.leaving
 	}
-	if admitted && l.wasUp {
-		n.sweepDue.raise()
-	}
-	if admitted && now.Sub(n.missedAt) < missLasts {
+	if admitted && (l.wasUp || now.Sub(n.missedAt) < missLasts) {
 		l.put(&record{kind: sweep})
 	}
 	n.unsent.raise()
@@ -116,6 +114,7 @@ func (n *Node) act(l *link, session uint32, r *record, now time.Time) {
 			answered()
 		}
 	case sweep:
+		n.router.Doubt()
 		n.sweepDue.raise()
 	case goodbye:
 		n.end(l, true, now)

@@ -115,23 +115,40 @@ func (r *Router) Refreshed(id proto.ID) {
 	}
 }
 
-// Sweep makes up for whatever other nodes may have failed to tell this one: it announces every user
-// again, and looks for their mail. It leaves the stores half of their time.
-func (r *Router) Sweep(ctx context.Context) {
-	clock := r.opts.Clock
+// Doubt tells that nudges may have been missed. No live mail then overtakes what they were about,
+// however long the Sweep takes to get there. It does not block.
+func (r *Router) Doubt() {
 	for i := range r.shards {
 		s := &r.shards[i]
 		s.mu.Lock()
-		users := len(s.users)
+		for _, u := range s.users {
+			u.behind = true
+		}
+		s.mu.Unlock()
+	}
+}
+
+// sweptAtOnce is how many users Sweep gives the lanes before it waits for them.
+const sweptAtOnce = 2000
+
+// Sweep makes up for whatever other nodes may have failed to tell this one: it announces every user
+// again, and looks for their mail. It leaves the stores half of their time.
+func (r *Router) Sweep(ctx context.Context) {
+	clock, given := r.opts.Clock, 0
+	for i := range r.shards {
+		s := &r.shards[i]
+		s.mu.Lock()
+		given += len(s.users)
 		for id := range s.users {
 			s.lane.locate(lookup{user: id, reason: swept})
 		}
 		s.mu.Unlock()
-		if users == 0 {
+		if given < sweptAtOnce {
 			continue
 		}
+		given = 0
 		began := clock.Now()
-		if s.lane.do(ctx, func(context.Context) error { return nil }) != nil {
+		if r.Flush(ctx) != nil {
 			return
 		}
 		select {
@@ -139,4 +156,5 @@ func (r *Router) Sweep(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+	_ = r.Flush(ctx) // so that sweeps do not pile up
 }

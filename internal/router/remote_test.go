@@ -149,3 +149,20 @@ func TestALateCopyOfThisNodesOwnLetterIsDropped(t *testing.T) {
 	r.Nudged(id)
 	r.same(p.drain())
 }
+
+func TestLiveMailDoesNotOvertakeAMissedNudge(t *testing.T) {
+	r, _ := startNode(t)
+	p, from := r.online(newID()), newID()
+	r.quiesce()
+	letter := store.Letter{
+		Recipient: p.user.id, Sender: from, Payer: from, Seq: 1<<nodeBits | 7, Envelope: proto.Text("one"), Size: 3,
+		Expires: r.clock.Now().Unix() + 3600,
+	}
+	if _, err := r.db.Commit(t.Context(), []store.Letter{letter}, nil); err != nil {
+		t.Fatal(err)
+	}
+	r.Doubt()
+	letter.Seq, letter.Envelope = 2<<nodeBits|7, proto.Text("two")
+	r.Accept(&letter, brokenLink{}, r.clock.Now())
+	r.same(p.drain(), "one", "two")
+}
