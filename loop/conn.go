@@ -1,15 +1,11 @@
 package loop
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
-
-	"github.com/panjf2000/gnet/v2/pkg/netpoll"
-	"golang.org/x/sys/unix"
 )
 
 // Handler gives one socket its meaning. Its methods run on the socket's loop, and must not block.
@@ -139,127 +135,6 @@ func (c *Conn) Close() {
 	if c.handler != nil {
 		c.call(c.handler.Closed)
 	}
-}
-
-func (c *Conn) onEvent(event netpoll.IOEvent, flags netpoll.IOFlags) {
-	if c.unsent != nil && netpoll.IsWriteEvent(event) {
-		c.Poke()
-	}
-	if hungUp := isHangUp(event, flags); hungUp || netpoll.IsReadEvent(event) {
-		c.readable, c.hungUp = true, c.hungUp || hungUp
-		if !c.listedUnread {
-			c.read()
-		}
-	}
-}
-
-func (c *Conn) readLater() {
-	if !c.listedUnread {
-		c.listedUnread = true
-		c.loop.unread = append(c.loop.unread, c)
-	}
-}
-
-// read gives the handler one helping of input, so that a fast peer cannot hold up the others.
-func (c *Conn) read() {
-	if c.closed || c.paused {
-		return
-	}
-	defer c.survive()
-	if kept := c.kept; kept != nil {
-		c.kept = nil
-		defer c.Budget().Return(kept)
-		c.feed(kept.Bytes)
-	} else if c.readable {
-		c.readFromKernel()
-	}
-	if c.readable && !c.paused && !c.closed {
-		c.readLater()
-	}
-}
-
-func (c *Conn) readFromKernel() {
-	input := c.loop.input
-	if c.Budget().Spent() {
-		input = input[:Allowance] // a socket that pauses keeps what it read
-	}
-	n, err := read(int(c.fd), input)
-	switch {
-	case n > 0:
-		// A short read has emptied the socket, which saves the read that would say so.
-		c.readable = n == len(input) || c.hungUp
-		c.moved = c.loop.now
-		c.feed(input[:n])
-	case errors.Is(err, unix.EAGAIN):
-		c.readable, c.hungUp = false, false
-	default:
-		c.Close()
-	}
-}
-
-func (c *Conn) feed(input []byte) {
-	if used := c.handler.Read(input); used < len(input) && !c.closed {
-		c.kept = c.Budget().Append(nil, input[used:])
-	}
-}
-
-// flush makes the round's one write.
-func (c *Conn) flush() {
-	if c.closed {
-		return
-	}
-	defer c.survive()
-	if c.unsent != nil {
-		c.drain()
-		if c.closed {
-			return
-		}
-	}
-	finishing := c.finishing
-	output := c.handler.Fill(c.loop.output[:0])
-	if cap(output) <= maxKeptOutput {
-		c.loop.output = output
-	}
-	if len(output) > 0 && c.unsent == nil && !c.closed {
-		output = output[c.write(output):]
-	}
-	if len(output) > 0 && !c.closed {
-		if c.unsent == nil {
-			c.drained = c.loop.now
-		}
-		c.unsent = c.Budget().Append(c.unsent, output)
-	}
-	if finishing && c.unsent == nil {
-		c.Close()
-	}
-}
-
-func (c *Conn) drain() {
-	n := c.write(c.unsent.Bytes)
-	if n == 0 {
-		return
-	}
-	c.moved, c.drained = c.loop.now, c.loop.now
-	if c.unsent.Bytes = c.unsent.Bytes[n:]; len(c.unsent.Bytes) == 0 {
-		c.Budget().Return(c.unsent)
-		c.unsent = nil
-	}
-}
-
-// write returns how much the kernel took. Output to a peer that has gone counts as taken: the
-// socket closes at the end of its input, which may still hold messages.
-func (c *Conn) write(output []byte) int {
-	n, err := write(int(c.fd), output)
-	if err == nil {
-		return n
-	}
-	if errors.Is(err, unix.EAGAIN) {
-		return 0
-	}
-	_ = unix.Shutdown(int(c.fd), unix.SHUT_WR)
-	c.readable, c.hungUp = true, true
-	c.readLater()
-	return len(output)
 }
 
 func (c *Conn) call(task func()) {

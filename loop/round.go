@@ -10,12 +10,16 @@ import (
 	"github.com/panjf2000/gnet/v2/pkg/netpoll"
 )
 
-const (
-	// readSize is the most that one socket may read in a round.
-	readSize = 128 << 10
-	// maxKeptOutput is the largest output buffer that a loop keeps between writes.
-	maxKeptOutput = 1 << 20
-)
+// System calls leave the processor's caches and predictors cold. So a loop makes them in batches,
+// which end at batchSize bytes, and runs the handlers in batches between them.
+const batchSize = 32 << 10
+
+// portion is one socket's part of a batch.
+type portion struct {
+	conn  *Conn
+	bytes []byte
+	last  bool // the socket is finishing
+}
 
 // eventLoop serves a share of the sockets. A round begins with its first event and ends when the
 // poller reports the bell, which the loop itself has rung behind the events that were waiting.
@@ -31,7 +35,8 @@ type eventLoop struct {
 	inRound       bool
 	stopping      bool
 	input, output []byte
-	unread        []*Conn // have input that no event will announce
+	batch         []portion // of input or output
+	unread        []*Conn   // may have input
 	spareUnread   []*Conn
 	spareInbox    inbox
 	wheel         wheel
@@ -55,7 +60,7 @@ func newEventLoop(s *Server) (*eventLoop, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &eventLoop{server: s, poller: poller, input: make([]byte, readSize)}
+	l := &eventLoop{server: s, poller: poller, input: make([]byte, batchSize+readSize), output: make([]byte, batchSize+writeRoom)}
 	if l.bell, err = newBell(); err != nil {
 		return nil, errors.Join(err, poller.Close())
 	}
@@ -124,7 +129,7 @@ func (l *eventLoop) endRound() error {
 		l.acceptor.accept()
 	}
 	l.wheel.expire(l.now)
-	l.readLeftovers()
+	l.readAll()
 	l.emptyInbox()
 	if l.stopping {
 		return gneterrors.ErrEngineShutdown
@@ -149,17 +154,6 @@ func (l *eventLoop) endRound() error {
 	return nil
 }
 
-func (l *eventLoop) readLeftovers() {
-	waiting := l.unread
-	l.unread = l.spareUnread
-	for _, c := range waiting {
-		c.listedUnread = false
-		c.read()
-	}
-	clear(waiting)
-	l.spareUnread = waiting[:0]
-}
-
 // emptyInbox runs the tasks and then writes, so that what the tasks have to say joins the write.
 func (l *eventLoop) emptyInbox() {
 	l.mu.Lock()
@@ -175,10 +169,7 @@ func (l *eventLoop) emptyInbox() {
 	poked := l.inbox.poked
 	l.inbox.poked = l.spareInbox.poked
 	l.mu.Unlock()
-	for _, c := range poked {
-		c.poked.Store(false)
-		c.flush()
-	}
+	l.writeAll(poked)
 	clear(poked)
 	l.spareInbox = inbox{tasks[:0], poked[:0]}
 }
