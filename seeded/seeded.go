@@ -1,5 +1,5 @@
-// Package seeded, when a test imports it, makes the property tests of that package repeatable.
-// -rapid.seed on the command line still chooses another seed, and 0 a random one.
+// Package seeded makes the property tests of a package that imports it repeatable. -rapid.seed on
+// the command line still chooses another seed, and 0 a random one.
 package seeded
 
 import (
