@@ -15,6 +15,8 @@ import (
 
 	"github.com/gobwas/ws"
 	"github.com/jonboulle/clockwork"
+
+	"wiltkey-relay/store/servicetest"
 )
 
 // silentPair sends one prepared message again and again, and allocates nothing itself.
@@ -74,7 +76,11 @@ func TestLiveMessagesAllocateNothing(t *testing.T) {
 	for range batches {
 		clock.Advance(2 * time.Second)
 		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
+		servicetest.Eventually(t, "the timers have run", func() bool {
+			last := before.Mallocs
+			runtime.ReadMemStats(&before)
+			return before.Mallocs == last
+		})
 		for range messages {
 			for _, pair := range pairs {
 				must(t, pair.exchange())
