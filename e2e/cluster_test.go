@@ -117,6 +117,29 @@ func TestRulesHoldAcrossNodes(t *testing.T) {
 	})
 }
 
+func TestAStoppingNodeShedsItsSocketsInSteps(t *testing.T) {
+	t.Parallel()
+	nodes := startBackEnd(t, servicetest.Redis(t)).startNodes(t, 2)
+	const sockets, perSecond = 2000, 5000
+	phones := make([]phone, sockets)
+	for i := range phones {
+		phones[i] = nodes[0].newcomer()
+	}
+	nodes[0].awaitHealth("ready", "")
+	signalled := time.Now()
+	must(t, nodes[0].process.Process.Signal(syscall.SIGTERM))
+	for _, p := range phones {
+		if code := p.ended(); code != frame.GoingAway {
+			t.Fatalf("closed with %d", code)
+		}
+	}
+	// A lower bound, which no slow machine can break. The first step is taken at once.
+	if took, least := time.Since(signalled), sockets*time.Second/perSecond*3/4; took < least {
+		t.Fatalf("all sockets were sent away within %v", took)
+	}
+	must(t, nodes[0].process.Wait())
+}
+
 // awaitHealth waits until /readyz gives this verdict, and names this cause.
 func (s *server) awaitHealth(verdict, cause string) {
 	s.t.Helper()
