@@ -15,6 +15,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -148,7 +149,10 @@ func (s *server) launch(cmd *exec.Cmd) {
 	s.t.Helper()
 	s.process = cmd
 	cmd.Stdout, cmd.Stderr = &s.log, &s.log
+	earlier := len(s.log.String())
 	must(s.t, cmd.Start())
+	// The public port opens before the admin port does.
+	servicetest.Eventually(s.t, "the relay is ready", func() bool { return strings.Contains(s.log.String()[earlier:], "msg=ready") })
 	servicetest.Eventually(s.t, "the relay answers", func() bool {
 		request, _ := http.NewRequest(http.MethodGet, s.url+"/ping", nil)
 		request.Close = true
