@@ -35,9 +35,6 @@ func (h *Home) Known() bool { return h.Lapses != 0 }
 // At tells whether this peer has the claim.
 func (h *Home) At(peer Peer) bool { return h.Known() && h.Peer == peer }
 
-// Away tells whether another relay has the claim.
-func (h *Home) Away() bool { return h.Known() && h.Peer != Here }
-
 // Homes keeps claims. One that has lapsed reads as none.
 type Homes interface {
 	// Homes returns one entry for each tag.

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -17,7 +18,7 @@ const (
 
 // backlog is the queues that a forwarder has yet to read, in turn. It is safe for concurrent use.
 type backlog struct {
-	news bell
+	news router.Bell
 
 	mu    sync.Mutex
 	order []proto.ID
@@ -26,7 +27,7 @@ type backlog struct {
 	recent [2][]proto.ID
 }
 
-func (b *backlog) init() { b.news, b.due = newBell(), map[proto.ID]bool{} }
+func (b *backlog) init() { b.news, b.due = router.NewBell(), map[proto.ID]bool{} }
 
 func (b *backlog) add(users ...proto.ID) {
 	b.mu.Lock()

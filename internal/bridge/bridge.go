@@ -234,7 +234,7 @@ func (b *Bridge) sleep(ctx context.Context, d time.Duration) bool {
 }
 
 // await waits for a bell, at most for d, and tells whether ctx is still alive.
-func (b *Bridge) await(ctx context.Context, news bell, d time.Duration) bool {
+func (b *Bridge) await(ctx context.Context, news router.Bell, d time.Duration) bool {
 	timer := b.opts.Clock.NewTimer(d)
 	defer timer.Stop()
 	select {
@@ -243,18 +243,6 @@ func (b *Bridge) await(ctx context.Context, news bell, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
-}
-
-// bell wakes one goroutine. Rings that it has not heard yet count as one.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) Poke() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
 }
 
 func tagOf(id proto.ID) store.Tag {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"wiltkey-relay/internal/bridge/wire"
+	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -21,7 +22,7 @@ const (
 
 // waiting is the queues that may hold mail. It is safe for concurrent use.
 type waiting struct {
-	news, scan bell
+	news, scan router.Bell
 
 	mu sync.Mutex
 	// fresh is those whose home has not been looked up: true if the other nodes have not been told.
@@ -31,7 +32,7 @@ type waiting struct {
 }
 
 func (w *waiting) init() {
-	w.news, w.scan, w.fresh, w.known = newBell(), newBell(), map[proto.ID]bool{}, map[store.Tag]proto.ID{}
+	w.news, w.scan, w.fresh, w.known = router.NewBell(), router.NewBell(), map[proto.ID]bool{}, map[store.Tag]proto.ID{}
 }
 
 // Waiting implements router.Courier.

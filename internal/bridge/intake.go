@@ -261,7 +261,7 @@ func (in *intake) route(letters []wire.Letter, all []admitted) {
 		in.gaps.Store(payer, refused)
 		defer in.gaps.Delete(payer)
 	}
-	news, now := newBell(), in.opts.Clock.Now()
+	news, now := router.NewBell(), in.opts.Clock.Now()
 	for i := range all {
 		a, l := &all[i], &letters[all[i].index]
 		a.sender.Outbox = news

@@ -10,6 +10,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"wiltkey-relay/internal/bridge/wire"
+	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -25,7 +26,7 @@ const (
 // logins is what has happened to users here, and is not in their claims yet. It is safe for
 // concurrent use, and its lock is taken under the router's.
 type logins struct {
-	news bell
+	news router.Bell
 	// latest is when users last logged in, in Unix milliseconds. It settles a conflict after a link
 	// was down, and is never stored.
 	latest *lru.Cache[store.Tag, int64]
@@ -44,7 +45,7 @@ type arrival struct {
 
 func (l *logins) init() {
 	l.latest, _ = lru.New[store.Tag, int64](maxLogins) // it fails only for no size
-	l.news, l.unrecorded, l.arrivals = newBell(), map[proto.ID]bool{}, map[proto.ID]*arrival{}
+	l.news, l.unrecorded, l.arrivals = router.NewBell(), map[proto.ID]bool{}, map[proto.ID]*arrival{}
 }
 
 // Arrived implements router.Courier.

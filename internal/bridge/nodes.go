@@ -10,6 +10,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"wiltkey-relay/internal/bridge/wire"
+	"wiltkey-relay/internal/router"
 	"wiltkey-relay/store"
 )
 
@@ -26,12 +27,12 @@ const (
 type siblings struct {
 	untold chan wire.Notes
 	// lost rings when a note was not sent.
-	lost bell
+	lost router.Bell
 	// errands holds a bell for each errand under way, by its number.
 	errands sync.Map
 }
 
-func (s *siblings) init() { s.untold, s.lost = make(chan wire.Notes, maxUntold), newBell() }
+func (s *siblings) init() { s.untold, s.lost = make(chan wire.Notes, maxUntold), router.NewBell() }
 
 // channel has the relay's key in it, since channels know nothing of Redis's databases.
 func (b *Bridge) channel() string { return fmt.Sprintf("wk:bridge1:%x", b.self[:8]) }
@@ -112,7 +113,7 @@ func (b *Bridge) hear(notes *wire.Notes) {
 		b.passStatuses(notes.Typing.Statuses, false)
 	}
 	if done, ok := b.siblings.errands.Load(notes.Done); ok {
-		done.(bell).Poke()
+		done.(router.Bell).Poke()
 	}
 	for _, p := range b.peers {
 		if notes.Sending == p.number {
@@ -135,7 +136,7 @@ func (p *peer) sendErrand(ctx context.Context, tags []store.Tag) bool {
 	if p.opts.Clock.Now().Unix()-p.sentElsewhere.Load() > seconds(2*leaseEvery) {
 		return false
 	}
-	errand, done := 1+rand.Int64N(1<<62), newBell()
+	errand, done := 1+rand.Int64N(1<<62), router.NewBell()
 	p.siblings.errands.Store(errand, done)
 	defer p.siblings.errands.Delete(errand)
 	p.tell(wire.Notes{Errand: errand, ErrandPeer: p.number, Wanted: wire.Handover{Tags: tags}})

@@ -40,10 +40,10 @@ type peer struct {
 
 	mu       sync.Mutex
 	links    []*link // oldest first
-	relinked bell
+	relinked router.Bell
 
 	// ourNews and theirNews ring when claims have changed, here and there.
-	ourNews, theirNews bell
+	ourNews, theirNews router.Bell
 	statuses           chan wire.Status
 	// forwarder is set while this node is the one that sends to the peer.
 	forwarder atomic.Pointer[forwarder]
@@ -60,7 +60,7 @@ func newPeer(b *Bridge, listed config.Peer, position int) *peer {
 	copies, _ := lru.New[store.BodyID, store.BodyID](4096) // it fails only for no size
 	return &peer{
 		Peer: listed, Bridge: b, log: b.opts.Log.With("peer", position), copies: copies,
-		relinked: newBell(), ourNews: newBell(), theirNews: newBell(), statuses: make(chan wire.Status, wire.MaxTyping),
+		relinked: router.NewBell(), ourNews: router.NewBell(), theirNews: router.NewBell(), statuses: make(chan wire.Status, wire.MaxTyping),
 	}
 }
 

@@ -46,8 +46,8 @@ type Node struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	unsent     signal // some link has records
-	sweepDue   signal
+	unsent     router.Bell // some link has records
+	sweepDue   router.Bell
 	publishing sync.Mutex // keeps batches in order
 
 	// events is held while the router is told what a link has brought or lost. It comes before the
@@ -63,20 +63,11 @@ type Node struct {
 	forwarded, accepted, breaks atomic.Int64
 }
 
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // New returns a node that has not joined yet.
 func New(opts Options) *Node {
 	n := &Node{
 		Options: opts, id: router.Node(rand.Uint64() | 1), links: map[router.Node]*link{},
-		unsent: make(signal, 1), sweepDue: make(signal, 1),
+		unsent: router.NewBell(), sweepDue: router.NewBell(),
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	return n

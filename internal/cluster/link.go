@@ -124,7 +124,7 @@ func (lost *losses) report(n *Node) {
 	if lost.broken > 0 {
 		n.breaks.Add(int64(lost.broken))
 		n.Log.Warn("lost the link to another node: mail for its users goes through the store")
-		n.sweepDue.raise()
+		n.sweepDue.Poke()
 	}
 }
 
@@ -150,5 +150,5 @@ func (n *Node) redisFailed() {
 	n.missedAt = n.Clock.Now()
 	n.mu.Unlock()
 	n.breakLinks(func(l *link) bool { return l.up })
-	n.sweepDue.raise()
+	n.sweepDue.Poke()
 }

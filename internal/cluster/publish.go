@@ -26,7 +26,7 @@ func (n *Node) upLinkLocked(node router.Node) *link {
 
 func (n *Node) putLocked(l *link, r *record) {
 	if len(l.batch) <= headerSize {
-		n.unsent.raise()
+		n.unsent.Poke()
 	}
 	l.put(r)
 }

@@ -62,7 +62,7 @@ func (n *Node) admit(h header, now time.Time) (l *link, admitted, leaving bool) 
 	if admitted && (l.wasUp || now.Sub(n.missedAt) < missLasts) {
 		l.put(&record{kind: sweep})
 	}
-	n.unsent.raise()
+	n.unsent.Poke()
 	return l, admitted, n.leaving
 }
 
@@ -71,7 +71,7 @@ func (n *Node) linkLocked(peer router.Node, now time.Time) *link {
 	if l == nil {
 		l = newLink(peer, now)
 		n.links[peer] = l
-		n.unsent.raise()
+		n.unsent.Poke()
 	}
 	return l
 }
@@ -115,7 +115,7 @@ func (n *Node) act(l *link, session uint32, r *record, now time.Time) {
 		}
 	case sweep:
 		n.router.Doubt()
-		n.sweepDue.raise()
+		n.sweepDue.Poke()
 	case goodbye:
 		n.end(l, true, now)
 	}

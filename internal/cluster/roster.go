@@ -61,7 +61,7 @@ func (l *lease) renew(n *Node) {
 		l.ahead, l.roundTrip = roster.Now.Sub(asked.Add(took/2)), took
 	}
 	if l.held && !roster.Renewed {
-		n.sweepDue.raise() // Redis may have lost the users' presence too
+		n.sweepDue.Poke() // Redis may have lost the users' presence too
 	}
 	l.held, l.number = true, roster.Number
 	n.router.SetNode(l.number, l.ahead)
@@ -80,7 +80,7 @@ func (n *Node) follow(names []string) {
 		if !l.counts(now) && !slices.Contains(names, nodeName(peer)) {
 			delete(n.links, peer)
 			if !l.gone && l.wasUp {
-				n.sweepDue.raise()
+				n.sweepDue.Poke()
 			}
 		}
 	}

@@ -22,7 +22,7 @@ func (n *Node) keepSweeping() {
 		case <-reannounce.Chan():
 		}
 		if n.troubled() {
-			n.sweepDue.raise()
+			n.sweepDue.Poke()
 		}
 		n.router.Sweep(n.ctx)
 		select {

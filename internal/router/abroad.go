@@ -49,7 +49,7 @@ func (r *Router) Present(ctx context.Context, ids []proto.ID) []bool {
 // Flush waits for a commit of the letters and removals that this node has under way.
 func (r *Router) Flush(ctx context.Context) error {
 	for _, l := range r.lanes {
-		if err := l.do(ctx, func(context.Context) error { return nil }); err != nil {
+		if err := l.flush(ctx); err != nil {
 			return err
 		}
 	}

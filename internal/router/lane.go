@@ -29,7 +29,7 @@ const (
 // a fetch sees every letter and removal that was given to the lane before it.
 type lane struct {
 	router *Router
-	wake   bell
+	wake   Bell
 	bytes  atomic.Int64 // of the letters that it holds
 
 	mu        sync.Mutex
@@ -85,7 +85,7 @@ type fetch struct {
 }
 
 func newLane(r *Router) *lane {
-	return &lane{router: r, wake: make(bell, 1), touched: map[proto.ID]int{}}
+	return &lane{router: r, wake: NewBell(), touched: map[proto.ID]int{}}
 }
 
 // load is the lane's bytes, scaled so that the limits hold for all lanes together.
@@ -200,8 +200,8 @@ func (l *lane) do(ctx context.Context, chore func(context.Context) error) error 
 }
 
 // flush waits for a commit of all that the lane has been given.
-func (l *lane) flush() {
-	_ = l.do(context.Background(), func(context.Context) error { return nil })
+func (l *lane) flush(ctx context.Context) error {
+	return l.do(ctx, func(context.Context) error { return nil })
 }
 
 func (l *lane) close(ctx context.Context) {

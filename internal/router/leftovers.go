@@ -5,13 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"wiltkey-relay/limiter"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
 const (
-	// complainEvery spaces out a lane's log lines about the store.
-	complainEvery = time.Minute
 	// maxUnremoved bounds the removals that a lane remembers. Past it, mail may be delivered again.
 	maxUnremoved = 200_000
 	// maxUnwithdrawn does the same for departures. Past it, an older socket may wait for its turn in vain.
@@ -29,8 +28,8 @@ type leftovers struct {
 	// store, false if for want of memory.
 	unanswered map[*Socket]bool
 	// unwithdrawn is the users who have left, and whom the cluster may still believe to be here.
-	unwithdrawn   map[proto.ID]struct{}
-	nextComplaint time.Time
+	unwithdrawn map[proto.ID]struct{}
+	complaint   limiter.Seldom
 }
 
 func (l *lane) hasLeftovers() bool {
@@ -154,8 +153,7 @@ func (l *lane) noteStoreError(err error, now time.Time) {
 		return
 	}
 	l.router.storeErrors.Add(1)
-	if !now.Before(l.nextComplaint) {
-		l.nextComplaint = now.Add(complainEvery)
+	if l.complaint.Due(now) {
 		l.router.opts.Log.Error("the mail store is failing", "error", err)
 	}
 }

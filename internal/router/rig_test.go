@@ -119,7 +119,7 @@ func (r *rig) wakings() int {
 // quiesce waits for the lane, whose answers to fetches come behind its chores.
 func (r *rig) quiesce() {
 	for range 3 {
-		r.lanes[0].flush()
+		_ = r.lanes[0].flush(context.Background())
 	}
 }
 
@@ -140,7 +140,7 @@ func newID() (id proto.ID) {
 
 func newSender() *Sender {
 	id := newID()
-	return &Sender{ID: id, Payer: id, Outbox: make(bell, 1)}
+	return &Sender{ID: id, Payer: id, Outbox: NewBell()}
 }
 
 func (r *rig) message(from *Sender, envelope string) *Post {

@@ -118,20 +118,10 @@ func (r *Router) Await(s *Sender) bool {
 	return s.Settled()
 }
 
-// bell is the Outbox of a goroutine that waits.
-type bell chan struct{}
-
-func (b bell) Poke() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
 // Transact is for entrances that may block. It calls send with a new Sender, waits until all that
 // it sent has taken effect, and returns send's error or else the first refusal.
 func (r *Router) Transact(ctx context.Context, id, payer proto.ID, send func(*Sender) error) error {
-	news := make(bell, 1)
+	news := NewBell()
 	s := &Sender{ID: id, Payer: payer, Outbox: news}
 	err := send(s)
 	for !r.Await(s) {

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"context"
 	"slices"
 
 	"wiltkey-relay/proto"
@@ -239,5 +240,5 @@ func (s *Socket) Remove(seq store.Seq) {
 	}
 	shard.lane.remove(s.user.id, []store.Seq{seq})
 	shard.mu.Unlock()
-	shard.lane.flush()
+	_ = shard.lane.flush(context.Background())
 }
