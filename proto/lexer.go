@@ -192,7 +192,7 @@ func (l *lexer) quoted(in []byte, start int) (token, Text, int) {
 		}
 		if i+1 < len(in) && unescaped[in[i+1]] != 0 {
 			end, escapes := skipNestedJSON(in, i+2)
-			i, saved = end, saved+1+escapes
+			i, saved = skipBase64(in, end), saved+1+escapes
 			continue
 		}
 		r, n := readEscape(in[i:])

@@ -58,11 +58,9 @@ type Message struct {
 
 	Recipient ID
 	// IDs is recipients or contacts in the order given, without empty or malformed entries.
-	IDs []ID
-	// MalformedIDs counts the entries left out of IDs that were not empty.
-	MalformedIDs int
-	ContentType  []byte
-	Status       []byte
+	IDs         []ID
+	ContentType []byte
+	Status      []byte
 
 	Pubkey, Signature, DeviceToken []byte
 	// SolvesPuzzles tells whether client_caps lists human_challenge.

@@ -104,6 +104,32 @@ func TestScannerAgreesWithReference(t *testing.T) {
 	})
 }
 
+// Compact messages take the shortcut, which must accept nothing that a full scan would refuse.
+func TestCompactMailAgreesWithReference(t *testing.T) {
+	var reused Scanner
+	rapid.Check(t, func(t *rapid.T) {
+		members := []string{
+			typeMember,
+			recipientMember + pick(t, someID, someID, strings.ToUpper(someID), "f"+someID[1:], "g"+someID[1:], someID[1:], strings.Repeat("\x00", 64)) + `"`,
+			`"envelope":` + drawString(t),
+			contentTypeMember + pick(t, "text", "", "é", `\n`, strings.Repeat("x", MaxLabel), strings.Repeat("x", MaxLabel+1)) + `"`,
+		}
+		switch at := rapid.IntRange(0, len(members)-1).Draw(t, "member"); pick(t, "", "", "drop", "repeat") {
+		case "drop":
+			members = slices.Delete(members, at, at+1)
+		case "repeat":
+			members = append(members, members[at])
+		}
+		checkScanner(t, &reused, drawObject(t, members))
+	})
+}
+
+func TestTheAppsMailTakesTheShortcut(t *testing.T) {
+	if !new(shortcut).read(new(lexer), chatMessage) {
+		t.Fatalf("%s is scanned in full", chatMessage)
+	}
+}
+
 func TestMetaAgreesWithReference(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		checkMeta(t, drawObject(t, []string{
@@ -143,6 +169,12 @@ func TestEveryByteInEveryLane(t *testing.T) {
 				if _, err := s.Scan(in); (err == nil) != json.Valid(in) {
 					t.Fatalf("%q: %v", in, err)
 				}
+			}
+		}
+		for lane := range 40 {
+			in := sendMessage(`\"` + strings.Repeat("Q", 16+lane) + string([]byte{byte(c)}) + strings.Repeat("Q", 64))
+			if _, err := s.Scan(in); (err == nil) != json.Valid(in) {
+				t.Fatalf("%q: %v", in, err)
 			}
 		}
 		for at := range len(someID) {

@@ -122,8 +122,6 @@ func expect(in []byte, post bool) *Message {
 		for _, entry := range e.list(key, required) {
 			if id, ok := referenceID(entry); ok {
 				m.IDs = append(m.IDs, id)
-			} else {
-				m.MalformedIDs++
 			}
 		}
 	}

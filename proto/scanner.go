@@ -40,9 +40,9 @@ type Scanner struct {
 	// By field, and only meaningful for those seen.
 	spans     [fieldCount]span // in the input of Scan, in held, or in ids
 	bodySizes [fieldCiphertext + 1]int64
-	malformed [fieldContacts + 1]int32
 
-	msg Message
+	msg      Message
+	shortcut shortcut
 }
 
 // progress is the part of a Scanner that starts at zero with each message.
@@ -67,10 +67,13 @@ type span struct{ start, end int32 }
 // whole, into which the result points. Along with an error it returns the message if its Type is
 // known, and nil otherwise.
 func (s *Scanner) Scan(whole []byte) (*Message, error) {
-	s.reset(nil)
 	if len(whole) > MaxWireMessage {
 		return nil, ErrTooLong
 	}
+	if s.shortcut.read(&s.lex, whole) {
+		return &s.shortcut.msg, nil
+	}
+	s.reset(nil)
 	s.scan(whole)
 	return s.finish(whole)
 }
@@ -214,7 +217,7 @@ func (s *Scanner) value(tok token, piece Text, next int) {
 	case shapeList, shapeObject:
 		s.container = f
 		if f == fieldRecipients || f == fieldContacts {
-			s.spans[f], s.malformed[f] = span{int32(len(s.ids)), int32(len(s.ids))}, 0
+			s.spans[f] = span{int32(len(s.ids)), int32(len(s.ids))}
 		}
 	case shapeTypeName, shapeID, shapeInteger:
 		if text := l.short(piece); !l.more && !s.parse(f, text) {
@@ -293,9 +296,7 @@ func (s *Scanner) entry(tok token, piece Text) {
 	}
 	if list == fieldClientCaps {
 		s.msg.SolvesPuzzles = s.msg.SolvesPuzzles || string(text) == PuzzleCapability
-	} else if id, ok := ParseID(text); !ok {
-		s.malformed[list]++
-	} else if len(s.ids) < maxIDs {
+	} else if id, ok := ParseID(text); ok && len(s.ids) < maxIDs {
 		s.ids = append(s.ids, id)
 		s.spans[list].end++
 	}
@@ -377,7 +378,7 @@ func (s *Scanner) fill(texts []byte) {
 		case fieldEnvelope, fieldNukeEnvelope, fieldCiphertext:
 			msg.Body, msg.BodySize = texts[at.start:at.end:at.end], s.bodySizes[f]
 		case fieldRecipients, fieldContacts:
-			msg.IDs, msg.MalformedIDs = s.ids[at.start:at.end:at.end], int(s.malformed[f])
+			msg.IDs = s.ids[at.start:at.end:at.end]
 		case fieldVoucher:
 			msg.Voucher.Given = true
 		default:

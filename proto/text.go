@@ -50,6 +50,22 @@ func skipPlain(in []byte, i int) int {
 	return i
 }
 
+// skipBase64 passes blocks that are surely plain, by a test that is cheaper than specials but also
+// stops at spaces and at what is not ASCII.
+func skipBase64(in []byte, i int) int {
+	doubts := func(word []byte) uint64 {
+		w := binary.LittleEndian.Uint64(word)
+		return (w - '#'*eachByte) | ((w ^ '\\'*eachByte) - eachByte)
+	}
+	for ; i+32 <= len(in); i += 32 {
+		block := in[i : i+32 : i+32]
+		if (doubts(block)|doubts(block[8:])|doubts(block[16:])|doubts(block[24:]))&highBits != 0 {
+			break
+		}
+	}
+	return i
+}
+
 // skipNestedJSON passes whole words whose only special bytes are \" and \\, as in the JSON that
 // envelopes hold, and counts those escapes. Unlike a search for each escape, a step hardly waits for
 // the one before. i must not lie inside an escape, and neither does end.
