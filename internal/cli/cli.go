@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"wiltkey-relay/internal/config"
-	"wiltkey-relay/internal/relay"
 )
 
 const dotenv = ".env"
@@ -22,9 +21,8 @@ const dotenv = ".env"
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	relay.Version = Version()
 	root := &cobra.Command{
-		Use: "wiltkey-relay", Short: "A relay for the WiltKey messenger. Without a command, it serves.", Version: relay.Version,
+		Use: "wiltkey-relay", Short: "A relay for the WiltKey messenger. Without a command, it serves.", Version: versionName(),
 		RunE: serve, SilenceErrors: true, SilenceUsage: true,
 	}
 	root.AddCommand(checkCommand(), importCommand())

@@ -13,8 +13,8 @@ import (
 // version is set by the linker in a release.
 var version string
 
-// Version is the release's, or else what Go recorded of the source.
-func Version() string {
+// versionName is the release's, or else what Go recorded of the source.
+func versionName() string {
 	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
 		return info.Main.Version
 	}

@@ -23,7 +23,7 @@ func serve(cmd *cobra.Command, _ []string) error {
 	}
 	limits.TuneRuntime()
 	log := newLog()
-	r, err := relay.Start(relay.Options{Config: settings, Limits: limits, Clock: clockwork.NewRealClock(), Log: log})
+	r, err := relay.Start(relay.Options{Config: settings, Limits: limits, Clock: clockwork.NewRealClock(), Log: log, Version: versionName()})
 	if err != nil {
 		return err
 	}

@@ -6,8 +6,6 @@ import (
 	"crypto/ed25519"
 	"net/netip"
 	"reflect"
-
-	"wiltkey-relay/internal/gate"
 )
 
 // Config is every setting, checked and with its default filled in. It holds secrets, so it is not
@@ -40,10 +38,10 @@ type Config struct {
 	BucketName      string   `env:"BUCKET_NAME" envDefault:"wiltkey-files" help:"The bucket, which the relay creates if need be"`
 	BucketUseSSL    bool     `env:"BUCKET_USE_SSL" unset:"true, except for a loopback or http:// endpoint" help:"Whether S3 is reached over TLS"`
 
-	Enrolment          Enrolment       `env:"WK_ENROLMENT" envDefault:"open" help:"Who gets a device token: anyone (open), or only known and allowed identities (closed)"`
-	IssuanceDifficulty int             `env:"WK_ISSUANCE_DIFFICULTY" envDefault:"5" range:"0 to 8" help:"Leading zero hex digits in a token's proof of work; each one is 16 times the work"`
-	IssuanceDailyIP    int             `env:"WK_ISSUANCE_DAILY_IP" envDefault:"5" range:"1 to 1000000000" help:"Device tokens for one address in a UTC day"`
-	ChallengeMode      gate.PuzzleMode `env:"WK_CHALLENGE_MODE" envDefault:"off" help:"When a token takes a puzzle too: off, adaptive (after an address's first of the day) or always"`
+	Enrolment          Enrolment     `env:"WK_ENROLMENT" envDefault:"open" help:"Who gets a device token: anyone (open), or only known and allowed identities (closed)"`
+	IssuanceDifficulty int           `env:"WK_ISSUANCE_DIFFICULTY" envDefault:"5" range:"0 to 8" help:"Leading zero hex digits in a token's proof of work; each one is 16 times the work"`
+	IssuanceDailyIP    int           `env:"WK_ISSUANCE_DAILY_IP" envDefault:"5" range:"1 to 1000000000" help:"Device tokens for one address in a UTC day"`
+	ChallengeMode      ChallengeMode `env:"WK_CHALLENGE_MODE" envDefault:"off" help:"When a token takes a puzzle too: off, adaptive (after an address's first of the day) or always"`
 
 	Plus                     Plus   `env:"WK_PLUS" envDefault:"verified" help:"Who has Plus: buyers whom Google confirms (verified), or everyone"`
 	PlayCredentialsFile      string `env:"PLAY_CREDENTIALS_FILE" help:"A Google service account's JSON file, for checking Plus"`

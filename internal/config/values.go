@@ -13,8 +13,6 @@ import (
 
 	"github.com/caarlos0/env/v11"
 	"github.com/dustin/go-humanize"
-
-	"wiltkey-relay/internal/gate"
 )
 
 // Enrolment says who may get a first device token.
@@ -35,6 +33,16 @@ const (
 	PlusEveryone Plus = "everyone"
 )
 
+// ChallengeMode says when a device token takes a puzzle.
+type ChallengeMode string
+
+// The values of WK_CHALLENGE_MODE.
+const (
+	ChallengeOff      ChallengeMode = "off"
+	ChallengeAdaptive ChallengeMode = "adaptive"
+	ChallengeAlways   ChallengeMode = "always"
+)
+
 // Size is a number of bytes.
 type Size int64
 
@@ -44,7 +52,7 @@ var parsers = func() map[reflect.Type]env.ParserFunc {
 	add(all, parseBool, "true or false (or yes, no, on, off, 1, 0)")
 	add(all, oneOf(EnrolmentOpen, EnrolmentClosed), "open or closed")
 	add(all, oneOf(PlusVerified, PlusEveryone), "verified or everyone")
-	add(all, parsePuzzleMode, "off, adaptive or always")
+	add(all, parseChallengeMode, "off, adaptive or always")
 	add(all, parseSize, "a size of 1MB or more, such as 500MB or 1.5GB")
 	add(all, parsePrivateKey, "an Ed25519 private key of 128 hex digits: the seed, then its public key")
 	add(all, parseHost, "an IP address or host name without a port, such as 127.0.0.1")
@@ -86,11 +94,11 @@ func isOff(text string) bool {
 	return off
 }
 
-func parsePuzzleMode(text string) (gate.PuzzleMode, bool) {
+func parseChallengeMode(text string) (ChallengeMode, bool) {
 	if isOff(text) {
-		return gate.PuzzleOff, true
+		return ChallengeOff, true
 	}
-	return oneOf(gate.PuzzleAdaptive, gate.PuzzleAlways)(text)
+	return oneOf(ChallengeAdaptive, ChallengeAlways)(text)
 }
 
 // sizeText has no comma, since 1,5GB would be read as 15GB.

@@ -14,7 +14,7 @@ import (
 
 // collect reads the counts that the parts keep anyway, so metrics cost a message nothing.
 func (r *Relay) collect(ctx context.Context, m *admin.Metrics) {
-	m.Gauge("wiltkey_build_info", "The relay's version.").With("version", Version, 1)
+	m.Gauge("wiltkey_build_info", "The relay's version.").With("version", r.Version, 1)
 	routed := r.router.Stats()
 	r.collectSockets(m, &routed)
 	r.collectLogins(m)
@@ -73,7 +73,7 @@ func (r *Relay) collectStores(ctx context.Context, m *admin.Metrics, routed *rou
 	s := r.state
 	queued, used := map[string]int64{"memory": routed.Stranded}, map[string]int64{"sql": s.DB.Used()}
 	failures := map[string]int64{"sql": s.DB.Failures()}
-	if letters, known := r.admin.letters.read(ctx, s.DB); known {
+	if letters, known := r.letters.read(ctx, s.DB); known {
 		queued["sql"] = letters
 	}
 	if s.Tiers != nil {

@@ -21,7 +21,6 @@ type playPart struct {
 }
 
 func (r *Relay) preparePlay() (err error) {
-	r.capabilities = append(r.capabilities, "social_stories", "stories_ws")
 	if r.play.google, err = r.newGoogleClient(); err != nil {
 		return err
 	}

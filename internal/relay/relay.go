@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -28,19 +27,14 @@ import (
 	"wiltkey-relay/loop"
 )
 
-const (
-	// partingTime is how long sockets get to confirm their mail and close at shutdown.
-	partingTime = time.Second
-	// storingTime is how long a store that is slow or down gets to take what has been accepted.
-	storingTime = 20 * time.Second
-)
-
 // Options are what a relay is started with.
 type Options struct {
 	Config config.Config
 	Limits machine.Limits
 	Clock  clockwork.Clock
 	Log    *slog.Logger
+	// Version is what the admin port shows.
+	Version string
 }
 
 // Relay is a running relay. Its exported methods are safe for concurrent use.
@@ -70,12 +64,12 @@ type Relay struct {
 	routerOptions router.Options
 	hubOptions    session.Options
 	routes        []sidecar.Route
-	capabilities  []string
 
 	cluster clusterPart
 	bridge  bridgePart
 	play    playPart
-	admin   adminPart
+
+	letters letterCount
 }
 
 // Start opens the stores and the port.
@@ -100,9 +94,6 @@ func Start(opts Options) (*Relay, error) {
 	return r, nil
 }
 
-// Addr is where the relay listens.
-func (r *Relay) Addr() net.Addr { return r.server.Addr() }
-
 // Failed reports a fault that the relay cannot run with. It must then be stopped.
 func (r *Relay) Failed() <-chan error { return r.failed }
 
@@ -113,18 +104,14 @@ func (r *Relay) fail(err error) {
 	}
 }
 
-func (r *Relay) onStop(closer func() error) { r.closers = append(r.closers, closer) }
-
-func (r *Relay) onStopDo(closer func()) {
-	r.onStop(func() error { closer(); return nil })
-}
-
 func (r *Relay) openState() (err error) {
 	if r.state, err = state.Open(r.ctx, state.Options{Config: r.Config, Clock: r.Clock, Log: r.Log}); err == nil {
 		r.onStop(r.state.Close)
 	}
 	return err
 }
+
+const keyRetryTime = 250 * time.Millisecond
 
 // startResolver hashes addresses with a key of its own until the database yields the shared one.
 func (r *Relay) startResolver() error {
@@ -141,10 +128,11 @@ func (r *Relay) startResolver() error {
 		return load()
 	}
 	r.background.Go(func() {
-		for r.state.DB.Ready(r.ctx) == nil {
+		for r.ctx.Err() == nil && r.state.DB.Ready(r.ctx) == nil {
 			if load() == nil {
 				return
 			}
+			time.Sleep(keyRetryTime) // a database can answer and still refuse, as a full one does
 		}
 		if err := r.state.DB.Ready(r.ctx); r.ctx.Err() == nil {
 			r.fail(err)
@@ -160,6 +148,10 @@ func (r *Relay) lanes() int {
 		return 1
 	}
 	return min(r.Limits.Cores, most)
+}
+
+var puzzleModes = map[config.ChallengeMode]gate.PuzzleMode{
+	config.ChallengeOff: gate.PuzzleOff, config.ChallengeAdaptive: gate.PuzzleAdaptive, config.ChallengeAlways: gate.PuzzleAlways,
 }
 
 func (r *Relay) startRules() (err error) {
@@ -185,13 +177,13 @@ func (r *Relay) startRules() (err error) {
 	r.onStopDo(r.files.Close)
 
 	r.guard = limiter.NewGuard(s.Counter, c.HTTPRatePerMin)
-	capabilities := append([]string{"group_fanout"}, r.capabilities...)
+	capabilities := []string{"group_fanout", "social_stories", "stories_ws"}
 	if c.TestMode {
 		capabilities = append(capabilities, "test_mode")
 	}
 	r.gate = gate.New(gate.Options{
 		Devices: s.DB, Counter: s.Counter, Guard: r.guard, Resolver: r.resolver, Clock: r.Clock, Log: r.Log,
-		Difficulty: c.IssuanceDifficulty, DailyPerAddress: c.IssuanceDailyIP, Puzzle: c.ChallengeMode,
+		Difficulty: c.IssuanceDifficulty, DailyPerAddress: c.IssuanceDailyIP, Puzzle: puzzleModes[c.ChallengeMode],
 		ClosedEnrolment: c.Enrolment == config.EnrolmentClosed, Capabilities: capabilities, Cores: r.Limits.Cores,
 	})
 	return nil
@@ -238,41 +230,4 @@ func (r *Relay) maxSockets() int {
 		return r.Limits.Sockets()
 	}
 	return min(r.Config.MaxSockets, r.Limits.SocketsByDescriptors())
-}
-
-// Stop closes the sockets with 1001, stores all unconfirmed mail, and closes the stores. It fails if
-// mail was lost.
-func (r *Relay) Stop() error { return r.stop() }
-
-func (r *Relay) takeDown() error {
-	r.cancel()
-	if r.server != nil {
-		r.shed()
-		r.closeSockets()
-	}
-	r.background.Wait()
-	var errs []error
-	for _, closer := range slices.Backward(r.closers) {
-		errs = append(errs, closer())
-	}
-	return errors.Join(errs...)
-}
-
-func (r *Relay) closeSockets() {
-	parting, cancel := context.WithTimeout(context.Background(), partingTime)
-	defer cancel()
-	r.background.Go(func() { _ = r.sidecar.Shutdown(parting) })
-	r.server.Drain(parting)
-
-	// A file that has arrived whole is stored, since its sender will not send it again. The second
-	// look is for a session that was between two workers.
-	storing, cancel := context.WithTimeout(context.Background(), storingTime)
-	defer cancel()
-	for calm := 0; calm < 2 && storing.Err() == nil; time.Sleep(10 * time.Millisecond) {
-		if calm++; r.hub.Working() {
-			calm = 0
-		}
-	}
-	r.server.Stop()
-	r.hub.Close(storing)
 }
