@@ -47,6 +47,9 @@ type Conn struct {
 	closed       bool
 }
 
+// Handler is what Open has made for the socket.
+func (c *Conn) Handler() Handler { return c.handler }
+
 // Peer is the address at the other end.
 func (c *Conn) Peer() netip.Addr { return c.peer }
 

@@ -9,6 +9,19 @@ import (
 	"wiltkey-relay/store"
 )
 
+// Courier carries mail to other relays, and hears what it needs for that. Its methods must not
+// block, call the router, or keep a slice.
+type Courier interface {
+	// Arrived tells of a login.
+	Arrived(user proto.ID)
+	// Waiting tells that mail has been stored for a user who has no socket on any node.
+	Waiting(user proto.ID)
+	// Typing gives it a typing status for such a user.
+	Typing(from, to proto.ID, status []byte)
+	// Blocked tells that a nuke block is in force, or with 0 that it has been lifted.
+	Blocked(user proto.ID, until int64)
+}
+
 // What a Courier needs of the router, beside Send.
 
 // Now is the time by which sequences are given: in a cluster, the cluster's.

@@ -38,19 +38,6 @@ type Waker interface {
 	Wake(recipient, sender proto.ID, contentType []byte)
 }
 
-// Courier carries mail to other relays, and hears what it needs for that. Its methods must not
-// block, call the router, or keep a slice.
-type Courier interface {
-	// Arrived tells of a login.
-	Arrived(user proto.ID)
-	// Waiting tells that mail has been stored for a user who has no socket on any node.
-	Waiting(user proto.ID)
-	// Typing gives it a typing status for such a user.
-	Typing(from, to proto.ID, status []byte)
-	// Blocked tells that a nuke block is in force, or with 0 that it has been lifted.
-	Blocked(user proto.ID, until int64)
-}
-
 // Options configure a Router.
 type Options struct {
 	Mail      store.Mail
