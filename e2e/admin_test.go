@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -191,4 +192,28 @@ func TestDashboardAlertsPageAndManualUseMetricsThatExist(t *testing.T) {
 			}
 		}
 	})
+}
+
+// Ctrl-C on `wiltkey-relay 2>&1 | tee` ends the log's reader first, and a terminal that closes hangs up.
+func TestStopStoresMailWithoutATerminalOrALog(t *testing.T) {
+	for _, stop := range []syscall.Signal{syscall.SIGINT, syscall.SIGHUP} {
+		t.Run(stop.String(), func(t *testing.T) {
+			if signal.Ignored(stop) {
+				t.Skip("the relay would inherit that the signal is ignored")
+			}
+			s := prepare(t)
+			s.process = s.command()
+			log, err := s.process.StderrPipe()
+			must(t, err)
+			must(t, s.process.Start())
+			s.awaitAdmin("/readyz", "200 ready\n")
+			a, b := s.newcomer(), s.newcomer()
+			b.Mute.Store(true)
+			a.tell(b.ID, "unconfirmed")
+			must(t, log.Close())
+			must(t, s.signal(stop))
+			s.run()
+			s.join(b.Identity).hear(a.ID, "unconfirmed")
+		})
+	}
 }

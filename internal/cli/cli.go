@@ -19,7 +19,7 @@ const dotenv = ".env"
 
 // Main runs the command in os.Args, and returns the exit status.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals()...)
 	defer stop()
 	root := &cobra.Command{
 		Use: "wiltkey-relay", Short: "A relay for the WiltKey messenger. Without a command, it serves.", Version: versionName(),
@@ -34,6 +34,15 @@ func Main() int {
 		return 1
 	}
 	return 0
+}
+
+// stopSignals include the hang-up of a closed terminal, except under nohup.
+func stopSignals() []os.Signal {
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
 }
 
 func loadSettings() (config.Config, error) { return config.Load(os.Environ(), dotenv) }

@@ -3,6 +3,8 @@ package cli
 import (
 	"errors"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/jonboulle/clockwork"
 	"github.com/spf13/cobra"
@@ -13,6 +15,7 @@ import (
 )
 
 func serve(cmd *cobra.Command, _ []string) error {
+	signal.Ignore(syscall.SIGPIPE) // or a log whose reader has gone would end the relay with mail unstored
 	settings, err := loadSettings()
 	if err != nil {
 		return err
