@@ -63,6 +63,7 @@ func TestCheckNamesWhatIsWrongWithASetup(t *testing.T) {
 	nobody := "127.0.0.1:" + freePort()
 	for _, c := range []struct{ settings, want string }{
 		{"PORT=0 WK_PLUS=some", `FAIL .*PORT.*\nFAIL .*WK_PLUS`},
+		{"WK_ADMIN_ADDR=192.0.2.1:8091", `FAIL +admin port .*\n.*Fix: set WK_ADMIN_ADDR`},
 		{"WK_DATA_DIR=plain", `FAIL +data folder .* not a folder\n.*Fix: set WK_DATA_DIR`},
 		{"WK_LOCAL_STORAGE_DIR=plain/below", `FAIL +file folder.*\n.*Fix: set WK_LOCAL_STORAGE_DIR`},
 		{"FCM_CREDENTIALS_FILE=plain", `FAIL +Google.*\n.*Fix: set FCM_CREDENTIALS_FILE`},

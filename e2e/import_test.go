@@ -488,6 +488,11 @@ func TestAddingAServiceStrandsNothing(t *testing.T) {
 			s.env = slices.Concat(embedded, services)
 			s.imports(0, append(fromDataDir, "--dry-run"))
 			s.imports(1, nil, "import --from-data-dir`")
+			s.runCheck(nil, false, "FAIL .*import --from-data-dir")
+			if name != "a bucket" { // A block in Postgres would stop the move, and the key there is not the relay's.
+				s.refuses("import --from-data-dir", "block", who.ID.String())
+				s.refuses("import --from-data-dir", "key")
+			}
 			s.imports(0, fromDataDir)
 			if name != "a bucket" { // as if the move had been killed just after its commit
 				must(t, os.WriteFile(path, database, 0o600))
@@ -514,6 +519,10 @@ func TestAddingAServiceStrandsNothing(t *testing.T) {
 
 			s.env = embedded
 			s.imports(1, nil, "moved there: set it again,")
+			s.runCheck(nil, false, "FAIL .*set it again")
+			if name != "a bucket" {
+				s.refuses("set it again", "key")
+			}
 			s.env = slices.Concat(embedded, services)
 			s.run()
 		})

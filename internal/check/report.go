@@ -65,6 +65,15 @@ func (r *report) add(name, seen string, err error) bool {
 	return p.minor
 }
 
+// failEach reports each line of err, if there is one, as a failure that names its own remedy.
+func (r *report) failEach(name string, err error) {
+	if err != nil {
+		for line := range strings.Lines(err.Error()) {
+			r.add(name, "", errors.New(line))
+		}
+	}
+}
+
 // line keeps a server's words on one line, and from steering the terminal.
 func (r *report) line(verdict, name, text string) {
 	words := strings.FieldsFunc(text, func(c rune) bool { return c == ' ' || !unicode.IsPrint(c) })

@@ -10,13 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/jonboulle/clockwork"
 	"golang.org/x/sys/unix"
 
 	"wiltkey-relay/internal/config"
+	"wiltkey-relay/internal/importer"
 	"wiltkey-relay/internal/machine"
 	"wiltkey-relay/internal/state"
 )
@@ -30,15 +30,18 @@ func Setup(ctx context.Context, out io.Writer, environ []string, dotenvPath stri
 	}
 	c, err := config.Load(environ, dotenvPath)
 	if err != nil {
-		for line := range strings.Lines(err.Error()) {
-			r.add("settings", "", errors.New(line))
-		}
+		r.failEach("settings", err)
 		return r.result()
 	}
 	r.add("settings", "valid, from "+sources(dotenvPath), nil)
-	r.step("listen", func() (string, error) { return listenAddress(&c) })
+	r.step("listen", func() (string, error) { return listenable("WK_BIND", string(c.Bind), strconv.Itoa(c.Port)) })
+	if host, port, err := net.SplitHostPort(string(c.AdminAddr)); err == nil { // unless it is off
+		r.step("admin port", func() (string, error) { return listenable("WK_ADMIN_ADDR", host, port) })
+	}
 	r.step("descriptors", func() (string, error) { return descriptors(&c, limits) })
-	r.step("data folder", func() (string, error) { return dataFolder(&c) })
+	if r.step("data folder", func() (string, error) { return dataFolder(&c) }) {
+		r.failEach("data folder", importer.CheckDataDir(ctx, &c))
+	}
 	if c.BucketEndpoint == "" {
 		r.step("file folder", func() (string, error) { return folder("WK_LOCAL_STORAGE_DIR", c.LocalStorageDir, &c) })
 	}
@@ -53,13 +56,13 @@ func sources(dotenvPath string) string {
 	return "the environment and " + dotenvPath
 }
 
-// listenAddress tries another port than the relay's, which is either in use or about to be.
-func listenAddress(c *config.Config) (string, error) {
-	listener, err := net.Listen("tcp", net.JoinHostPort(string(c.Bind), "0"))
+// listenable tries another port than the relay's, which is either in use or about to be.
+func listenable(setting, host, port string) (string, error) {
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
 	if err != nil {
-		return "", withFix(err, "set WK_BIND to an address of this machine, or leave it out")
+		return "", withFix(err, "set "+setting+" to an address of this machine, or leave it out")
 	}
-	return net.JoinHostPort(string(c.Bind), strconv.Itoa(c.Port)), listener.Close()
+	return net.JoinHostPort(host, port), listener.Close()
 }
 
 // fewSockets is where a descriptor limit is likelier an old default than a choice.

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
+	"golang.org/x/sys/unix"
 
 	"wiltkey-relay/internal/config"
+	"wiltkey-relay/internal/importer"
 	"wiltkey-relay/internal/state"
 )
 
@@ -82,6 +84,12 @@ func visit(ctx context.Context, c config.Config, r Request, in io.Reader, out io
 			return err
 		}
 		defer resume()
+	}
+	// With Postgres a command needs no access to the data folder, and may have none.
+	if unix.Access(c.DataDir, unix.R_OK|unix.X_OK) == nil {
+		if err := importer.CheckDatabase(ctx, &c); err != nil {
+			return err
+		}
 	}
 	s, err := state.Open(ctx, state.Options{Config: c, Clock: clockwork.NewRealClock(), Log: log, Visitor: true})
 	if err != nil {
