@@ -298,6 +298,16 @@ func TestBlockCoversABridge(t *testing.T) {
 	here.awaitMetrics(`wiltkey_bridge_refusals_total{reason="refused"} 1`)
 }
 
+func TestTopNamesTheSenderOfBridgedMail(t *testing.T) {
+	here, there, _ := linkedPair(t)
+	absent, pest := here.resident(), there.resident()
+	absent.leave()
+	pest.tell(absent.ID, strings.Repeat("spam", 1000))
+	servicetest.Eventually(t, "top names an id that block takes", func() bool {
+		return regexp.MustCompile(pest.ID.String() + ` .* 3.9 KiB in 1 .*bridge`).MatchString(here.operate("top"))
+	})
+}
+
 func TestPurgeForgetsThatAnIdentityWasAtHomeHere(t *testing.T) {
 	here, _, _ := linkedPair(t)
 	gone, kept := here.resident(), here.resident()

@@ -19,10 +19,30 @@ import (
 // maxHolders bounds a census, since senders may invent recipients.
 const maxHolders = 100_000
 
+// way is the note on a holder whose mail has not come through a socket here.
+type way string
+
+const (
+	byREST   way = "  (REST posts from one address)"
+	byBridge way = "  (sent over a bridge)"
+)
+
+// source is who answers for a letter. Mail from a bridge is paid for by accounts that all of the
+// peer's users share, so there it is the sender.
+func source(letter *store.Letter) (proto.ID, way) {
+	switch {
+	case letter.Hops > 0:
+		return letter.Sender, byBridge
+	case letter.Payer != letter.Sender:
+		return letter.Payer, byREST
+	}
+	return letter.Sender, ""
+}
+
 // holder is what one identity, or one address that posts over REST, has in storage.
 type holder struct {
 	id            proto.ID
-	isAddress     bool
+	way           way
 	sent, waiting store.Usage
 	stories       int64
 }
@@ -56,7 +76,7 @@ func (c *census) holder(id proto.ID) *holder {
 	return h
 }
 
-// add charges the payer once for a body that several recipients share, and each of them in full.
+// add charges the source once for a body that several recipients share, and each of them in full.
 func (c *census) add(letters []store.Letter) error {
 	for i := range letters {
 		letter := &letters[i]
@@ -68,8 +88,9 @@ func (c *census) add(letters []store.Letter) error {
 		} else if letter.Body != (store.BodyID{}) {
 			c.bodies[letter.Body] = true
 		}
-		from := c.holder(letter.Payer)
-		from.sent, from.isAddress = from.sent.Plus(amount), letter.Payer != letter.Sender
+		id, way := source(letter)
+		from := c.holder(id)
+		from.sent, from.way = from.sent.Plus(amount), cmp.Or(way, from.way)
 	}
 	return nil
 }
@@ -100,11 +121,7 @@ func (o *Operator) top(ctx context.Context, count int, out io.Writer) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ID\tTOTAL\tSENT\tWAITING FOR IT\tSTORIES")
 	for _, h := range ranking[:min(count, len(ranking))] {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s", h.id, size(h.total()), amount(h.sent), amount(h.waiting), size(h.stories))
-		if h.isAddress {
-			fmt.Fprint(table, "  (REST posts from one address)")
-		}
-		fmt.Fprintln(table)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s%s\n", h.id, size(h.total()), amount(h.sent), amount(h.waiting), size(h.stories), h.way)
 	}
 	if c.thinned {
 		fmt.Fprintf(table, "Over %d identities hold something, so these totals may be too low.\n", maxHolders)

@@ -15,7 +15,7 @@ func TestInventedRecipientsNeitherGrowACensusNorHideTheirSender(t *testing.T) {
 		binary.BigEndian.PutUint32(letter.Recipient[:], i)
 		_ = c.add([]store.Letter{letter})
 	}
-	want := holder{id: letter.Payer, isAddress: true, sent: store.Usage{Messages: sent, Bytes: 10 * sent}}
+	want := holder{id: letter.Payer, way: byREST, sent: store.Usage{Messages: sent, Bytes: 10 * sent}}
 	if first := c.ranking()[0]; *first != want || len(c.holders) > maxHolders || !c.thinned {
 		t.Fatalf("%d holders, led by %+v", len(c.holders), first)
 	}
