@@ -61,16 +61,19 @@ type State struct {
 	Tiers  *tiered.Mail
 	Bucket *blob.S3
 
-	opts    Options
-	disk    *machine.Disk
-	closers []func() error
+	opts Options
+	// dataDisk has SQLite and the spool, and bodyDisk the file bodies. They are one unless the settings part them.
+	dataDisk, bodyDisk disk
+	closers            []func() error
 	// opened tells the stores' own goroutines that the fields above are set.
 	opened atomic.Bool
 }
 
 // Open locks the data folder and opens the stores. A service that is down does not stop it.
 func Open(ctx context.Context, opts Options) (*State, error) {
-	s := &State{opts: opts, Counter: limiter.NewMemory(opts.Clock), disk: &machine.Disk{Dir: opts.Config.DataDir, Clock: opts.Clock}}
+	s := &State{opts: opts, Counter: limiter.NewMemory(opts.Clock)}
+	s.dataDisk = &machine.Disk{Dir: opts.Config.DataDir, Clock: opts.Clock}
+	s.bodyDisk = s.dataDisk
 	for _, step := range []func(context.Context) error{s.lockDataDir, s.openDatabase, s.openRedis, s.openBlobs} {
 		if err := step(ctx); err != nil {
 			return nil, errors.Join(err, s.Close())
@@ -171,7 +174,7 @@ func (s *State) openBlobs(context.Context) (err error) {
 		if s.Blobs, err = blob.NewDisk(c.LocalStorageDir); err != nil {
 			return fmt.Errorf("WK_LOCAL_STORAGE_DIR: %w", err)
 		}
-		s.disk.Dir = c.LocalStorageDir
+		s.bodyDisk = &machine.Disk{Dir: c.LocalStorageDir, Clock: s.opts.Clock}
 		return nil
 	}
 	s.Bucket, err = blob.NewS3(blob.Options{

@@ -13,7 +13,18 @@ func (s *State) MaxStorage() int64 {
 	case c.PostgresURL != "" && c.BucketEndpoint != "":
 		return Unlimited
 	}
-	return max(s.DB.Used()+s.disk.Spare(), 0)
+	return max(s.DB.Used()+s.spare(), 0)
+}
+
+// disk is what MaxStorage asks of a machine.Disk.
+type disk interface{ Spare() int64 }
+
+// spare is the room for bodies, which may be on a far larger disk, until SQLite's own has none.
+func (s *State) spare() int64 {
+	if s.opts.Config.PostgresURL == "" && s.dataDisk.Spare() <= 0 {
+		return min(s.bodyDisk.Spare(), 0)
+	}
+	return s.bodyDisk.Spare()
 }
 
 func (s *State) roomInSQL() int64 {
