@@ -1,5 +1,6 @@
 # A relay with Redis, Postgres and S3, behind Caddy. It needs a .env beside this file with
-# RELAY_DOMAIN, POSTGRES_PASSWORD and BUCKET_SECRET_KEY; any setting of the relay may go there too.
+# RELAY_DOMAIN, POSTGRES_PASSWORD and BUCKET_SECRET_KEY; the relay's other settings may go there too,
+# except those that are fixed below.
 name: wiltkey
 
 services:
@@ -23,6 +24,10 @@ services:
     restart: unless-stopped
     env_file: .env
     environment:
+      # Caddy and the volume rely on these three, whatever a .env from another setup says.
+      PORT: 8090
+      WK_BIND: 0.0.0.0
+      WK_DATA_DIR: /data
       WK_TRUSTED_PROXIES: *proxy
       WK_ADMIN_ADDR: 0.0.0.0:8091
       REDIS_ADDR: redis:6379
