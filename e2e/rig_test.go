@@ -63,13 +63,26 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// freePort returns a loopback port that is free, and below those that the kernel hands to clients.
+// reservations are the listeners that stand for the latest ports handed out.
+var reservations = make(chan net.Listener, 512)
+
+// freePort returns a loopback port that is free, below those of servicetest and of outgoing
+// connections. Since it may stay free for long, the port above it is held in its place, which keeps
+// this process and any other run of these tests from picking it again.
 func freePort() string {
 	for {
-		port := strconv.Itoa(10_000 + rand.IntN(20_000))
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+		port := 10_000 + 2*rand.IntN(1000)
+		reservation, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+1))
+		if err != nil {
+			continue
+		}
+		if len(reservations) > cap(reservations)/2 {
+			(<-reservations).Close()
+		}
+		reservations <- reservation
+		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
 			l.Close()
-			return port
+			return strconv.Itoa(port)
 		}
 	}
 }
