@@ -53,6 +53,15 @@ type Homes interface {
 	CountClaims(ctx context.Context, peer Peer) (int64, error)
 }
 
+// Cargo is letters that are stored here, and of which a peer may have a copy.
+type Cargo struct {
+	// Peer has been sent them, and has not answered. It is Here for letters that a peer has taken,
+	// and that could not be deleted.
+	Peer          Peer
+	Sent, Expires int64
+	Letters       []Removal
+}
+
 // Receipt is a relay's record of the last batch of mail that a peer has sent it.
 type Receipt struct {
 	// Pending tells that the batch was about to be stored.
@@ -71,12 +80,14 @@ type Peers interface {
 	// Lease makes node the one that sends to a peer until the given time, unless another is, and
 	// tells whether it did.
 	Lease(ctx context.Context, peer Peer, node, until int64) (bool, error)
-	// Carry notes, in place of its last note and until the given time, that these queues are on
-	// their way to a peer. It leaves out those whose home is not there, and those that another
-	// peer's note has. It returns their homes, and which it has noted.
-	Carry(ctx context.Context, peer Peer, tags []Tag, until int64) (homes []Home, noted []bool, err error)
-	// Carried returns the queues that are on their way to any peer.
-	Carried(ctx context.Context) (map[Tag]Peer, error)
+	// Carry notes a cargo in place of its peer's last. homes has one entry for each of its Letters:
+	// those whose home has changed since it was read are left out, and are false in noted.
+	Carry(ctx context.Context, cargo Cargo, homes []Home) (noted []bool, err error)
+	// AddCargo notes a cargo beside any others, and DropCargo forgets it.
+	AddCargo(ctx context.Context, cargo Cargo) error
+	DropCargo(ctx context.Context, cargo Cargo) error
+	// Cargoes returns those that have not expired.
+	Cargoes(ctx context.Context) ([]Cargo, error)
 
 	// Receipt returns a peer's receipt.
 	Receipt(ctx context.Context, peer Peer) (Receipt, error)
@@ -84,6 +95,10 @@ type Peers interface {
 	TakeReceipt(ctx context.Context, peer Peer) (receipt Receipt, turn int64, err error)
 	// SetReceipt replaces a peer's receipt if the turn has not ended, and tells whether it did.
 	SetReceipt(ctx context.Context, peer Peer, turn int64, receipt Receipt) (bool, error)
+	// NoteRemovals keeps removals if a peer's receipt is Pending, and until it is replaced.
+	NoteRemovals(ctx context.Context, peer Peer, removals []Removal) error
+	// Removals returns what NoteRemovals has kept.
+	Removals(ctx context.Context, peer Peer) ([]Removal, error)
 }
 
 // Queues finds the queues of one tier.

@@ -1,19 +1,12 @@
 package bridge
 
 import (
+	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
-	"wiltkey-relay/store"
-)
-
-// The pause before letters that a peer has put off are offered again doubles from the first to the longest.
-const (
-	firstPause   = 100 * time.Millisecond
-	longestPause = 30 * time.Second
 )
 
 // backlog is the queues that a forwarder has yet to read, in turn. It is safe for concurrent use.
@@ -25,9 +18,13 @@ type backlog struct {
 	// due is true for those in order, and false for those of the last two turns.
 	due    map[proto.ID]bool
 	recent [2][]proto.ID
+	// parked is those with letters that the forwarder has set aside.
+	parked map[proto.ID]bool
 }
 
-func (b *backlog) init() { b.news, b.due = router.NewBell(), map[proto.ID]bool{} }
+func (b *backlog) init() {
+	b.news, b.due, b.parked = router.NewBell(), map[proto.ID]bool{}, map[proto.ID]bool{}
+}
 
 func (b *backlog) add(users ...proto.ID) {
 	b.mu.Lock()
@@ -99,47 +96,21 @@ func (b *backlog) take(most int) []proto.ID {
 	return taken
 }
 
-// setAside is the letters of one queue that cannot go yet. The rest of the queue goes past them,
-// except for what their senders have written behind them. It belongs to a forwarder.
-type setAside struct {
-	seqs    []store.Seq // ascending
-	senders map[proto.ID]bool
-	// retryAt is when the queue is read from its front again, or zero.
-	retryAt time.Time
-	pause   time.Duration
+func (b *backlog) park(user proto.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.parked[user] = true
 }
 
-func (s *setAside) skip(seq store.Seq) {
-	if i, found := slices.BinarySearch(s.seqs, seq); !found {
-		s.seqs = slices.Insert(s.seqs, i, seq)
-	}
+func (b *backlog) unpark(user proto.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.parked, user)
 }
 
-func (s *setAside) skips(seq store.Seq) bool {
-	_, found := slices.BinarySearch(s.seqs, seq)
-	return found
+// queues returns all that may hold mail for the peer. Some may come twice.
+func (b *backlog) queues() []proto.ID {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.AppendSeq(slices.Collect(maps.Keys(b.due)), maps.Keys(b.parked))
 }
-
-// hold skips a letter, and keeps its sender's order.
-func (s *setAside) hold(l *store.Letter) {
-	if s.skip(l.Seq); ordered(l.Kind) {
-		if s.senders == nil {
-			s.senders = map[proto.ID]bool{}
-		}
-		s.senders[l.Sender] = true
-	}
-}
-
-// ordered tells whether a letter waits for those before it. A nuke passes full queues, and an inline
-// file stands outside the order.
-func ordered(kind store.Kind) bool { return kind == store.Message || kind == store.Offer }
-
-// retry sets a time, unless one is set, and lengthens the pause for the next.
-func (s *setAside) retry(now time.Time) {
-	if s.retryAt.IsZero() {
-		s.pause = min(max(2*s.pause, firstPause), longestPause)
-		s.retryAt = now.Add(s.pause)
-	}
-}
-
-func (s *setAside) reopen() { *s = setAside{pause: s.pause} }

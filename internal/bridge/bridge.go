@@ -1,15 +1,24 @@
 // Package bridge joins relays, so that their users reach each other.
 //
 // Two relays that list each other keep a link: TLS inside a WebSocket, with streams inside that
-// (socket.go, trust.go, link.go). A login makes a claim, which the peers read (logins.go, claims.go).
-// Stored mail for a user whose home is a peer is noticed (dispatch.go), sent in batches (forward.go,
-// backlog.go, files.go) and deleted once the peer has given it to its own router (intake.go,
-// order.go, receipt.go). A user who has moved gets nothing until their older mail has followed
-// (handover.go, mail.go). The nodes of a cluster share all that in SQL, and hurry each other along
-// through Redis (nodes.go).
+// (dial.go, lobby.go, socket.go, trust.go, clock.go, link.go). A login makes a claim, which the peers
+// read (logins.go, claims.go).
+//
+// Stored mail for a user whose home is a peer is noticed (dispatch.go, backlog.go), sent in batches
+// (forward.go, batch.go, aside.go, files.go) and deleted once the peer has given it to its own router
+// (intake.go, admit.go, order.go, gaps.go). Both sides note a batch before they act, so that none is
+// repeated (cargo.go, receipt.go).
+//
+// A user who has moved neither gets nor sends anything (arrivals.go) until the peers have closed
+// their dead sockets and passed on their older mail (handover.go, suspects.go, outbound.go). The
+// relay's other parts see the stores through mail.go and views.go.
+//
+// The nodes of a cluster share all that in SQL (lease.go), and hurry each other along through Redis
+// (nodes.go).
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"crypto/sha256"
@@ -18,6 +27,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,8 +66,10 @@ type Options struct {
 	Tiers []store.Queues
 	// Cluster is the Redis that the relay's nodes share, or nil for a relay of one node.
 	Cluster *redis.Store
-	Clock   clockwork.Clock
-	Log     *slog.Logger
+	// FileAllowance is how many bytes of one peer's files may wait here. 0 means 16 GB.
+	FileAllowance int64
+	Clock         clockwork.Clock
+	Log           *slog.Logger
 }
 
 // Bridge is one node's end of the links to all peers. It is the router's Courier, and is safe for
@@ -79,10 +91,13 @@ type Bridge struct {
 
 	lobby    lobby
 	logins   logins
+	arrivals arrivals
 	waiting  waiting
 	blocks   blocks
+	doubted  doubted
 	siblings siblings
 	typing   chan wire.Status
+	suspects chan proto.ID
 	// gaps holds the *gaps of each batch that is being stored, by its payers.
 	gaps sync.Map
 
@@ -93,9 +108,14 @@ var _ router.Courier = (*Bridge)(nil)
 
 // New returns a bridge that does nothing before Start.
 func New(opts Options) *Bridge {
-	b := &Bridge{opts: opts, node: 1 + rand.Int64N(1<<62), typing: make(chan wire.Status, wire.MaxTyping)}
+	opts.FileAllowance = cmp.Or(opts.FileAllowance, defaultFileAllowance)
+	b := &Bridge{
+		opts: opts, node: 1 + rand.Int64N(1<<62),
+		typing: make(chan wire.Status, wire.MaxTyping), suspects: make(chan proto.ID, wire.MaxClaims),
+	}
 	b.ctx, b.stop = context.WithCancel(context.Background())
 	b.logins.init()
+	b.arrivals.init()
 	b.waiting.init()
 	b.siblings.init()
 	for i, listed := range opts.Peers {
@@ -148,11 +168,9 @@ func (b *Bridge) prepare() error {
 		if p.number > maxPeers {
 			return fmt.Errorf("WK_BRIDGE_PEERS: a relay can list %d different keys in its lifetime", maxPeers)
 		}
-		if b.opts.Cluster == nil { // before a user can take what a crash has left in doubt
-			if _, _, err := p.takeReceipt(b.ctx); err != nil {
-				return err
-			}
-		}
+	}
+	if _, err := b.loadDoubts(b.ctx); err != nil {
+		return err
 	}
 	b.ready.Store(true)
 	return nil
@@ -163,6 +181,8 @@ func (b *Bridge) run() {
 	b.running.Go(b.keepDispatching)
 	b.running.Go(b.keepScanning)
 	b.running.Go(b.keepTyping)
+	b.running.Go(b.keepProbing)
+	b.running.Go(b.keepReloading)
 	if b.opts.Cluster != nil {
 		b.running.Go(b.keepTelling)
 		b.running.Go(b.keepListening)
@@ -170,6 +190,19 @@ func (b *Bridge) run() {
 	for _, p := range b.peers {
 		if !p.Key.Equal(b.self) {
 			p.run()
+		}
+	}
+}
+
+// keepReloading follows what changes in SQL without this node's hearing of it.
+func (b *Bridge) keepReloading() {
+	for b.sleep(b.ctx, retryEvery) {
+		if b.opts.Cluster != nil {
+			b.loadBlocks(b.ctx)
+		}
+		if b.opts.Cluster != nil || len(b.doubted.get()) > 0 {
+			b.deleteTaken(b.ctx)
+			_, _ = b.loadDoubts(b.ctx) // or else the next time
 		}
 	}
 }
@@ -220,29 +253,29 @@ func (b *Bridge) Abroad(ctx context.Context, user proto.ID) (bool, error) {
 
 // peerAt returns the listed peer that is a user's home, or nil.
 func (b *Bridge) peerAt(home *store.Home) *peer {
+	if !home.Known() {
+		return nil
+	}
+	return b.peerNumbered(home.Peer)
+}
+
+func (b *Bridge) peerNumbered(number store.Peer) *peer {
 	for _, p := range b.peers {
-		if home.At(p.number) {
+		if p.number == number {
 			return p
 		}
 	}
 	return nil
 }
 
-// sleep tells whether the time has passed before ctx ended.
-func (b *Bridge) sleep(ctx context.Context, d time.Duration) bool {
-	return b.await(ctx, nil, d)
-}
-
-// await waits for a bell, at most for d, and tells whether ctx is still alive.
-func (b *Bridge) await(ctx context.Context, news router.Bell, d time.Duration) bool {
-	timer := b.opts.Clock.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-news:
-	case <-timer.Chan():
-	case <-ctx.Done():
+// forwarders returns those that run on this node.
+func (b *Bridge) forwarders() (running []*forwarder) {
+	for _, p := range b.peers {
+		if f := p.forwarder.Load(); f != nil {
+			running = append(running, f)
+		}
 	}
-	return ctx.Err() == nil
+	return running
 }
 
 func tagOf(id proto.ID) store.Tag {
@@ -260,3 +293,7 @@ func tagsOf(ids []proto.ID) []store.Tag {
 }
 
 func seconds(d time.Duration) int64 { return int64(d / time.Second) }
+
+func without[T comparable](items []T, item T) []T {
+	return slices.DeleteFunc(items, func(each T) bool { return each == item })
+}

@@ -163,35 +163,27 @@ func TestStoredState(t *testing.T) {
 				p.weigh(h, &wire.Claim{Tag: tags[0], Version: 1, Stamp: noon.UnixMilli() + int64(p.number)})
 			}))
 		}
-		carries := func(p *peer, tags ...store.Tag) bool {
-			_, noted, err := db.Carry(ctx, p.number, tags, noon.Add(time.Minute).Unix())
-			filestest.Must(t, err)
-			return slices.Contains(noted, true)
-		}
+		claim(second)
 
-		if claim(first); carries(second, tags...) || !carries(first, tags...) {
-			t.Error("a queue must go to its home alone")
-		}
-		if claim(second); carries(second, tags...) {
-			t.Error("a queue is on its way to two peers")
-		}
-		if carries(first); !carries(second, tags...) {
-			t.Error("a queue stays locked")
-		}
-
-		// A crash between noting a batch and its end has stored the first letter only.
+		// A crash between noting a batch and its end has stored two letters of three. Each is delivered
+		// in turn, the first before anyone has looked.
 		_, turn, err := first.takeReceipt(ctx)
 		filestest.Must(t, err)
-		entries := []wire.Entry{{Recipient: user, Sent: 1, Got: 11}, {Recipient: user, Sent: 2, Got: 12}}
+		got := func(n int64) store.Seq { return router.SeqAt(noon.UnixMicro()+n, first.nodeNumber()) }
+		entries := []wire.Entry{{Recipient: user, Sent: 1, Got: got(1)}, {Recipient: user, Sent: 2, Got: got(2)}, {Recipient: user, Sent: 3, Got: got(3)}}
 		filestest.Must(t, first.setReceipt(ctx, turn, entries, true))
-		_, err = db.Commit(ctx, []store.Letter{{Recipient: user, Seq: 11, Expires: noon.Add(time.Hour).Unix()}}, nil)
+		expires := noon.Add(time.Hour).Unix()
+		_, err = db.Commit(ctx, []store.Letter{{Recipient: user, Seq: got(1), Expires: expires}, {Recipient: user, Seq: got(2), Expires: expires}}, nil)
 		filestest.Must(t, err)
-		for range 2 { // the second time, the letter has been delivered
-			if receipt, _, err := first.takeReceipt(ctx); err != nil || !slices.Equal(receipt.Entries, entries[:1]) {
+		for _, e := range entries[:2] {
+			_, err = first.Mail().Commit(ctx, nil, []store.Removal{{Recipient: user, Seqs: []store.Seq{e.Got}}})
+			filestest.Must(t, err)
+			if receipt, _, err := first.takeReceipt(ctx); err != nil || !slices.Equal(receipt.Entries, entries[:2]) {
 				t.Errorf("the receipt is %+v (%v)", receipt, err)
 			}
-			_, err = db.Commit(ctx, nil, []store.Removal{{Recipient: user, Seqs: []store.Seq{11}}})
-			filestest.Must(t, err)
+			if kept, err := db.Removals(ctx, first.number); err != nil || len(kept) > 0 {
+				t.Errorf("delivered mail is remembered: %v (%v)", kept, err)
+			}
 		}
 		if err := first.setReceipt(ctx, turn, entries, true); !errors.Is(err, errSuperseded) {
 			t.Errorf("an old stream may still store: %v", err)

@@ -175,8 +175,29 @@ func (p *peer) weigh(home *store.Home, claim *wire.Claim) {
 	case holder != nil && !outbids(claim.Stamp, p.Key, home.Stamp, holder.Key):
 		return
 	}
-	*home = store.Home{Tag: claim.Tag, Peer: p.number, BlockedUntil: claim.BlockedUntil, Version: claim.Version}
+	*home = store.Home{Tag: claim.Tag, Peer: p.number, ID: home.ID, BlockedUntil: claim.BlockedUntil, Version: claim.Version}
 	setStamp(home, max(claim.Stamp, 0))
+}
+
+// contest takes back the users who logged in on this node after the login that another node has let
+// win. It does not block.
+func (b *Bridge) contest(claimed []store.Tag) {
+	tags := slices.DeleteFunc(slices.Clone(claimed), func(tag store.Tag) bool { return !b.logins.latest.Contains(tag) })
+	if len(tags) == 0 {
+		return
+	}
+	b.running.Go(func() {
+		regained := false
+		_ = b.opts.DB.ChangeHomes(b.ctx, tags, func(_ int, home *store.Home) { // or else their next login does
+			if latest, _ := b.logins.latest.Peek(home.Tag); b.peerAt(home) != nil && latest > home.Stamp {
+				*home, regained = store.Home{Tag: home.Tag, Peer: store.Here, ID: home.ID}, true
+				setStamp(home, latest)
+			}
+		})
+		if regained {
+			b.announce()
+		}
+	})
 }
 
 // outbids decides a tie by the relays' keys, so that all decide it alike.
@@ -188,6 +209,7 @@ func outbids(stamp int64, key []byte, otherStamp int64, otherKey []byte) bool {
 // otherwise ends, as it would by a login here.
 func (b *Bridge) seeOff(ctx context.Context, home *store.Home) {
 	b.Waiting(home.ID)
+	b.Silent(home.ID)
 	if home.BlockedUntil > 0 && b.router.Flush(ctx) == nil {
 		_ = b.yieldBlock(ctx, home.ID) // or else it runs out
 	}

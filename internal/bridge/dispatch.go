@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"wiltkey-relay/internal/bridge/wire"
@@ -16,13 +17,19 @@ import (
 const (
 	// scanEvery is how often all queues are listed, which finds whatever else has been missed.
 	scanEvery = 5 * time.Minute
+	// Scans that are asked for are at least so far apart.
+	scanPause       = 250 * time.Millisecond
+	failedScanPause = 5 * time.Second
 	// maxWaiting bounds each set of queues in memory. Those beyond it are left to a scan.
 	maxWaiting = 200_000
 )
 
 // waiting is the queues that may hold mail. It is safe for concurrent use.
 type waiting struct {
-	news, scan router.Bell
+	news, scan  router.Bell
+	dispatching sync.Mutex
+	// scansBegun and scansEnded count those that have failed too.
+	scansBegun, scansEnded atomic.Int64
 
 	mu sync.Mutex
 	// fresh is those whose home has not been looked up: true if the other nodes have not been told.
@@ -76,42 +83,42 @@ func (w *waiting) named(tags []store.Tag) (users []proto.ID) {
 // follow has the mail of users with a new home sent there.
 func (b *Bridge) follow(tags []store.Tag) {
 	users := b.waiting.named(tags)
-	for _, p := range b.peers {
-		if f := p.forwarder.Load(); f != nil {
-			f.backlog.forget(users...)
-		}
+	for _, f := range b.forwarders() {
+		f.backlog.forget(users...)
 	}
 	b.waiting.add(false, users...)
 }
 
 func (b *Bridge) keepDispatching() {
+	for b.await(b.ctx, b.waiting.news, scanEvery) {
+		b.dispatchFresh()
+	}
+}
+
+// dispatchFresh returns once all queues that had been noted before the call are dispatched.
+func (b *Bridge) dispatchFresh() {
 	w := &b.waiting
-	for b.await(b.ctx, w.news, scanEvery) {
-		w.mu.Lock()
-		fresh := w.fresh
-		w.fresh = map[proto.ID]bool{}
-		w.mu.Unlock()
-		for users := range slices.Chunk(slices.Collect(maps.Keys(fresh)), wire.MaxNotes) {
-			if b.opts.Cluster != nil {
-				if untold := slices.DeleteFunc(slices.Clone(users), func(user proto.ID) bool { return !fresh[user] }); len(untold) > 0 {
-					b.tell(wire.Notes{Waiting: untold})
-				}
+	w.dispatching.Lock()
+	defer w.dispatching.Unlock()
+	w.mu.Lock()
+	fresh := w.fresh
+	w.fresh = map[proto.ID]bool{}
+	w.mu.Unlock()
+	for users := range slices.Chunk(slices.Collect(maps.Keys(fresh)), wire.MaxNotes) {
+		if b.opts.Cluster != nil {
+			if untold := slices.DeleteFunc(slices.Clone(users), func(user proto.ID) bool { return !fresh[user] }); len(untold) > 0 {
+				b.tell(wire.Notes{Waiting: untold})
 			}
-			if b.dispatch(users) != nil {
-				w.scan.Poke()
-			}
+		}
+		if b.dispatch(users) != nil {
+			w.scan.Poke()
 		}
 	}
 }
 
 // dispatch gives each queue to the forwarder for its home. One that starts later begins with a scan.
 func (b *Bridge) dispatch(users []proto.ID) error {
-	var forwarders []*forwarder
-	for _, p := range b.peers {
-		if f := p.forwarder.Load(); f != nil {
-			forwarders = append(forwarders, f)
-		}
-	}
+	forwarders := b.forwarders()
 	// A forwarder checks the home of what it has just sent, so a busy queue is looked up once.
 	users = slices.DeleteFunc(users, func(user proto.ID) bool {
 		return slices.ContainsFunc(forwarders, func(f *forwarder) bool { return f.backlog.renew(user) })
@@ -132,10 +139,14 @@ func (b *Bridge) dispatch(users []proto.ID) error {
 
 func (b *Bridge) keepScanning() {
 	for {
+		pause := scanPause
+		b.waiting.scansBegun.Add(1)
 		if b.scan() != nil {
+			pause = failedScanPause
 			b.waiting.scan.Poke()
 		}
-		if !b.sleep(b.ctx, firstRedial) || !b.await(b.ctx, b.waiting.scan, scanEvery) {
+		b.waiting.scansEnded.Add(1)
+		if !b.sleep(b.ctx, pause) || !b.await(b.ctx, b.waiting.scan, scanEvery) {
 			return
 		}
 	}
@@ -162,7 +173,6 @@ func (b *Bridge) scan() (err error) {
 		}))
 	}
 	if err != nil {
-		b.sleep(b.ctx, 5*retryEvery)
 		return err
 	}
 	w.mu.Lock()

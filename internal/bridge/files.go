@@ -18,8 +18,8 @@ const (
 	// Of the files that wait to be copied to one peer, so many are under way.
 	maxUploads    = 128
 	uploadsAtOnce = 3
-	// fileAllowance is how many bytes of one peer's files may wait here.
-	fileAllowance = 16 << 30
+
+	defaultFileAllowance = 16 << 30
 	// claimTime is how long a copy is kept for the letters that will claim it.
 	claimTime = 10 * time.Minute
 )
@@ -157,7 +157,7 @@ func (p *peer) takeFile(l *link, stream net.Conn) error {
 		_ = wire.Write(stream, &wire.Signal{}) // or else reading fails too
 		return patient{stream}
 	}
-	return p.files.Receive(l.ctx, p.payer(0), size.Value, fileAllowance, open, func(body store.BodyID) error {
+	return p.files.Receive(l.ctx, p.payer(0), size.Value, p.opts.FileAllowance, open, func(body store.BodyID) error {
 		p.filesIn.Add(1)
 		_ = stream.SetDeadline(time.Now().Add(claimTime))
 		err := wire.Write(stream, &wire.Body{ID: body})

@@ -2,10 +2,10 @@ package bridge
 
 import (
 	"context"
-	"maps"
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"wiltkey-relay/internal/bridge/wire"
@@ -14,83 +14,11 @@ import (
 	"wiltkey-relay/store"
 )
 
-const (
-	// handoverTime is the longest that a user who has moved waits for their older mail, and
-	// answerTime the longest that a peer which does not answer adds to that.
-	handoverTime = 15 * time.Second
-	answerTime   = 2 * time.Second
-	// leavingTime is how long a user who has moved may still seem to be here, before they count as staying.
-	leavingTime = time.Second
-)
+// lingerTime is how long a socket that is alive gets to take the mail of a user who has moved.
+const lingerTime = time.Second
 
-// gather returns once the mail that was waiting for users who have moved here has arrived, or
-// cannot. It asks twice: when all peers have first answered, nothing is on its way to the last home
-// any more, and when they have again, that has passed on all that it got.
-func (b *Bridge) gather(tags []store.Tag) {
-	if !b.ready.Load() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(b.ctx, handoverTime)
-	defer cancel()
-	b.awaitOwnBatches(ctx, tags)
-	peers := slices.Clone(b.peers)
-	for range 2 {
-		var asking sync.WaitGroup
-		for i, p := range peers {
-			asking.Go(func() {
-				if !p.askHandover(ctx, tags) {
-					peers[i] = nil
-				}
-			})
-		}
-		asking.Wait()
-		if peers = without(peers, nil); len(b.peers) == 1 {
-			return
-		}
-	}
-}
-
-// awaitOwnBatches waits for what this relay was itself sending to the last home.
-func (b *Bridge) awaitOwnBatches(ctx context.Context, tags []store.Tag) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
-	defer cancel()
-	_ = b.poll(ctx, func() (bool, error) {
-		carried, err := b.opts.DB.Carried(ctx)
-		return !slices.ContainsFunc(tags, func(tag store.Tag) bool { return carried[tag] != store.Here }), err
-	})
-}
-
-func (b *Bridge) poll(ctx context.Context, done func() (bool, error)) error {
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		if !b.sleep(ctx, pause) {
-			return ctx.Err()
-		}
-	}
-}
-
-// askHandover tells whether the peer has answered in full.
-func (p *peer) askHandover(ctx context.Context, tags []store.Tag) bool {
-	l := p.newest()
-	if l == nil {
-		return p.sendErrand(ctx, tags)
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	silence := time.AfterFunc(answerTime, cancel)
-	defer silence.Stop()
-	return l.call(ctx, wire.ForHandover, func(stream net.Conn) error {
-		if err := exchange(stream, &wire.Handover{Tags: tags}, &wire.Signal{}); err != nil {
-			return err
-		}
-		silence.Stop()
-		return wire.Read(stream, &wire.Signal{})
-	}) == nil
-}
-
-// handOver answers at once, and again when the mail that waits here for the peer's new users is there.
+// handOver answers at once, and again when the peer's new users have left nothing behind here: no
+// dead socket, no mail for them, and none that they have sent abroad.
 func (p *peer) handOver(l *link, stream net.Conn) error {
 	ctx, cancel := context.WithTimeout(l.ctx, handoverTime)
 	defer cancel()
@@ -104,55 +32,109 @@ func (p *peer) handOver(l *link, stream net.Conn) error {
 	if err := p.readClaims(ctx, l); err != nil {
 		return err
 	}
+	homes, err := p.opts.DB.Homes(ctx, wanted.Tags)
+	if err != nil {
+		return err
+	}
+	var former []proto.ID
+	for _, home := range homes {
+		if home.ID != (proto.ID{}) {
+			former = append(former, home.ID)
+		}
+	}
+	if err := p.awaitProbes(ctx, former); err != nil {
+		return err
+	}
 	if err := p.router.Flush(ctx); err != nil {
 		return err
 	}
-	began, users := p.router.Now(), map[proto.ID]bool{}
-	for _, user := range p.waiting.named(wanted.Tags) {
-		users[user] = true
-		p.Waiting(user)
+	if err := p.awaitMailFor(ctx, append(p.waiting.named(wanted.Tags), former...)); err != nil {
+		return err
 	}
-	err := p.poll(ctx, func() (bool, error) {
-		err := p.dropHandedOver(ctx, users, began)
-		return len(users) == 0, err
-	})
-	if err != nil {
+	if err := p.awaitOutbound(ctx, former); err != nil {
 		return err
 	}
 	return wire.Write(stream, &wire.Signal{})
 }
 
-// dropHandedOver keeps the users for whom mail from before a time has yet to go to the peer.
-func (p *peer) dropHandedOver(ctx context.Context, users map[proto.ID]bool, before time.Time) error {
-	for ids := range slices.Chunk(slices.Collect(maps.Keys(users)), pagesAtOnce) {
-		queries := make([]store.Query, len(ids))
-		for i, id := range ids {
-			queries[i] = store.Query{Recipient: id, MaxBytes: 1}
-		}
-		// In this order: what a socket leaves behind is stored by the time that the others see it gone.
-		present := p.router.Present(ctx, ids)
-		if err := p.router.Flush(ctx); err != nil {
-			return err
-		}
-		homes, err := p.opts.DB.Homes(ctx, tagsOf(ids))
-		if err != nil {
-			return err
-		}
-		pages, err := p.opts.Mail.Fetch(ctx, queries)
-		if err != nil {
-			return err
-		}
-		for i, id := range ids {
-			waits := present[i] && p.router.Now().Sub(before) < leavingTime
-			if !present[i] && len(pages[i].Letters) > 0 {
-				front := &pages[i].Letters[0]
-				accepted, _ := router.SplitSeq(front.Seq)
-				waits = accepted <= before.UnixMicro() && front.Hops < maxHops
+// awaitProbes does not wait for a user who has moved on: if that is to this relay, their socket
+// is itself waiting for a handover.
+func (p *peer) awaitProbes(ctx context.Context, users []proto.ID) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	defer cancel()
+	begun, over, tags := make([]bool, len(users)), make([]atomic.Bool, len(users)), tagsOf(users)
+	return p.poll(ctx, func() (bool, error) {
+		homes, err := p.opts.DB.Homes(ctx, tags)
+		done := true
+		for i := range homes {
+			if !homes[i].At(p.number) || over[i].Load() {
+				continue
 			}
-			if !waits || !homes[i].At(p.number) {
-				delete(users, id)
+			if done = false; !begun[i] {
+				begun[i] = true
+				probing.Go(func() {
+					p.router.Probe(ctx, users[i])
+					over[i].Store(true)
+				})
 			}
+		}
+		return done, err
+	})
+}
+
+// awaitMailFor returns once the mail that waits for users has gone to the peer.
+func (p *peer) awaitMailFor(ctx context.Context, users []proto.ID) error {
+	began := p.router.Now()
+	p.waiting.add(true, users...)
+	return p.poll(ctx, func() (bool, error) {
+		var left []proto.ID
+		for ids := range slices.Chunk(users, pagesAtOnce) {
+			owed, err := p.owed(ctx, ids, began)
+			if err != nil {
+				return false, err
+			}
+			left = append(left, owed...)
+		}
+		users = left
+		return len(users) == 0, nil
+	})
+}
+
+// owed returns the users for whom mail from before a time has yet to go to the peer.
+func (p *peer) owed(ctx context.Context, ids []proto.ID, before time.Time) (users []proto.ID, err error) {
+	// In this order: what a socket leaves behind is stored by the time that the others see it gone.
+	present := p.router.Present(ctx, ids)
+	if err := p.router.Flush(ctx); err != nil {
+		return nil, err
+	}
+	homes, err := p.opts.DB.Homes(ctx, tagsOf(ids))
+	if err != nil {
+		return nil, err
+	}
+	doubts, err := p.readDoubts(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	queries := make([]store.Query, len(ids))
+	for i, id := range ids {
+		if queries[i] = (store.Query{Recipient: id, MaxBytes: 1}); !doubts[id].holdsUp(p.opts.Clock.Now()) {
+			queries[i].Skip = doubts[id].seqs
 		}
 	}
-	return nil
+	pages, err := p.opts.Mail.Fetch(ctx, queries)
+	for i, page := range pages {
+		stays := present[i] && p.router.Now().Sub(before) > lingerTime
+		if !stays && homes[i].At(p.number) && len(page.Letters) > 0 && leavesBefore(&page.Letters[0], before) {
+			users = append(users, ids[i])
+		}
+	}
+	return users, err
+}
+
+// leavesBefore tells whether a letter was accepted before a time, and may cross another link.
+func leavesBefore(l *store.Letter, before time.Time) bool {
+	accepted, _ := router.SplitSeq(l.Seq)
+	return accepted <= before.UnixMicro() && l.Hops < maxHops
 }

@@ -18,8 +18,11 @@ const (
 	// ping is not answered within deadAfter is closed.
 	keepAlive = 15 * time.Second
 	deadAfter = 30 * time.Second
-	// maxStreams is how many of a link's streams are served at once. Others are closed.
+	// maxStreams is how many of a peer's streams are served at once, over all its links. Others are
+	// closed, which frees what they hold only once the peer closes them too. So a link ends when it
+	// takes the peer's streams of both directions past maxOpen.
 	maxStreams = 256
+	maxOpen    = 3 * maxStreams
 	// streamWindow is what one stream may have in flight.
 	streamWindow = 1 << 20
 	// callTime bounds a stream that is one question and its answer.
@@ -59,18 +62,17 @@ func (p *peer) serve(conn *tls.Conn, ahead time.Duration, dialled bool) {
 	p.add(l)
 	defer p.remove(l)
 
-	places := make(chan struct{}, maxStreams)
 	for {
 		stream, err := session.Accept()
-		if err != nil {
+		if err != nil || p.openStreams() > maxOpen {
 			return
 		}
 		select {
-		case places <- struct{}{}:
+		case p.places <- struct{}{}:
 			serving.Go(func() {
 				p.answer(l, stream)
 				_ = stream.Close()
-				<-places
+				<-p.places
 			})
 		default:
 			_ = stream.Close()
@@ -83,16 +85,6 @@ func (p *peer) serve(conn *tls.Conn, ahead time.Duration, dialled bool) {
 type abrupt struct{ *tls.Conn }
 
 func (a abrupt) Close() error { return a.SetDeadline(time.Unix(1, 0)) }
-
-// awaitClockStep returns when ctx ends or the clock is set, after which a link must measure it again.
-func (b *Bridge) awaitClockStep(ctx context.Context) {
-	began, wall := time.Now(), b.router.Now().Round(0)
-	for b.sleep(ctx, time.Second) {
-		if (b.router.Now().Round(0).Sub(wall) - time.Since(began)).Abs() > time.Second {
-			return
-		}
-	}
-}
 
 // answer serves one stream. One that fails is closed, and its opener tries again.
 func (p *peer) answer(l *link, stream net.Conn) {
@@ -139,3 +131,10 @@ func (l *link) ask(ctx context.Context, purpose wire.Purpose, talk func(stream n
 }
 
 func interrupt(stream net.Conn) { _ = stream.SetDeadline(time.Unix(1, 0)) }
+
+func exchange(conn net.Conn, request, reply wire.Message) error {
+	if err := wire.Write(conn, request); err != nil {
+		return err
+	}
+	return wire.Read(conn, reply)
+}

@@ -39,7 +39,7 @@ func (l *lobby) enter(conn net.Conn) bool {
 		return false
 	}
 	if len(l.callers) >= maxUnproven {
-		_ = l.callers[0].SetDeadline(time.Unix(1, 0))
+		interrupt(l.callers[0])
 		l.callers = l.callers[1:]
 	}
 	_ = conn.SetDeadline(time.Now().Add(handshakeTime))
@@ -59,7 +59,7 @@ func (l *lobby) close() {
 	l.mu.Lock()
 	l.closed = true
 	for _, conn := range l.callers {
-		_ = conn.SetDeadline(time.Unix(1, 0))
+		interrupt(conn)
 	}
 	l.mu.Unlock()
 	l.serving.Wait()

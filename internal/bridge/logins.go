@@ -34,37 +34,28 @@ type logins struct {
 	mu sync.Mutex
 	// unrecorded tells for each user whether they have logged in, or only had their block changed.
 	unrecorded map[proto.ID]bool
-	arrivals   map[proto.ID]*arrival
-}
-
-// arrival keeps a user's mail back, until it is known that no older mail is on its way.
-type arrival struct {
-	unsettled int
-	releases  []func()
 }
 
 func (l *logins) init() {
 	l.latest, _ = lru.New[store.Tag, int64](maxLogins) // it fails only for no size
-	l.news, l.unrecorded, l.arrivals = router.NewBell(), map[proto.ID]bool{}, map[proto.ID]*arrival{}
+	l.news, l.unrecorded = router.NewBell(), map[proto.ID]bool{}
 }
 
 // Arrived implements router.Courier.
-func (b *Bridge) Arrived(user proto.ID) { b.logins.note(user, true) }
+func (b *Bridge) Arrived(user proto.ID) { b.note(user, true) }
 
 // Blocked implements router.Courier.
-func (b *Bridge) Blocked(user proto.ID, _ int64) { b.logins.note(user, false) }
+func (b *Bridge) Blocked(user proto.ID, _ int64) { b.note(user, false) }
 
-func (l *logins) note(user proto.ID, login bool) {
+func (b *Bridge) note(user proto.ID, login bool) {
+	l := &b.logins
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.unrecorded[user] || len(l.unrecorded) >= maxLogins {
 		return
 	}
 	if l.unrecorded[user] = login; login {
-		if l.arrivals[user] == nil {
-			l.arrivals[user] = new(arrival)
-		}
-		l.arrivals[user].unsettled++
+		b.arrivals.begin(user)
 	}
 	l.news.Poke()
 }
@@ -75,33 +66,6 @@ func (l *logins) take() map[proto.ID]bool {
 	taken := l.unrecorded
 	l.unrecorded = map[proto.ID]bool{}
 	return taken
-}
-
-// arriving tells whether a user's mail must be kept back. If so, release is called when that ends.
-func (l *logins) arriving(user proto.ID, release func()) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	a := l.arrivals[user]
-	if a != nil && release != nil {
-		a.releases = append(a.releases, release)
-	}
-	return a != nil
-}
-
-func (l *logins) settle(users ...proto.ID) {
-	var releases []func()
-	l.mu.Lock()
-	for _, user := range users {
-		a := l.arrivals[user]
-		if a.unsettled--; a.unsettled == 0 {
-			releases = append(releases, a.releases...)
-			delete(l.arrivals, user)
-		}
-	}
-	l.mu.Unlock()
-	for _, release := range releases {
-		release()
-	}
 }
 
 func (b *Bridge) keepRecording() {
@@ -126,15 +90,10 @@ func (b *Bridge) keepRecording() {
 			if login && moved[user] {
 				newcomers = append(newcomers, user)
 			} else if login {
-				b.logins.settle(user)
+				b.arrivals.settle(user)
 			}
 		}
-		for group := range slices.Chunk(newcomers, wire.MaxTags) {
-			b.running.Go(func() {
-				b.gather(tagsOf(group))
-				b.logins.settle(group...)
-			})
-		}
+		b.welcome(newcomers)
 	}
 }
 

@@ -3,10 +3,8 @@ package bridge
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"wiltkey-relay/internal/router"
-	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
@@ -18,19 +16,20 @@ type bridgedMail struct {
 	bridge *Bridge
 }
 
-// Fetch keeps a user's mail back while older mail may be on its way from their last home.
+// Fetch keeps a user's mail back while older mail may be on its way from their last home, and
+// passes over letters that a peer may have.
 func (m bridgedMail) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, error) {
 	return partly(queries, m.bridge.withholds, store.Page{More: true}, func(rest []store.Query) ([]store.Page, error) {
-		return m.Mail.Fetch(ctx, rest)
+		return m.Mail.Fetch(ctx, m.bridge.doubted.get().skipIn(rest))
 	})
 }
 
 func (b *Bridge) withholds(q *store.Query) bool {
 	// Online waits for a login under way, and so for its call of Arrived.
-	if !b.router.Online(q.Recipient) || !b.logins.arriving(q.Recipient, nil) {
+	if !b.router.Online(q.Recipient) || !b.Arriving(q.Recipient, nil) {
 		return false
 	}
-	if release := b.router.Withhold(q.Recipient); !b.logins.arriving(q.Recipient, release) {
+	if release := b.router.Withhold(q.Recipient); !b.Arriving(q.Recipient, release) {
 		release()
 	}
 	return true
@@ -38,6 +37,7 @@ func (b *Bridge) withholds(q *store.Query) bool {
 
 // Commit refuses mail for users who are blocked at their home, and keeps the order of a peer's mail.
 func (m bridgedMail) Commit(ctx context.Context, letters []store.Letter, removals []store.Removal) ([]error, error) {
+	m.bridge.noteRemovals(ctx, removals)
 	refusals, err := partly(letters, m.bridge.blockedAtHome, router.ErrBlocked, func(rest []store.Letter) ([]error, error) {
 		return m.Mail.Commit(ctx, rest, removals)
 	})
@@ -86,31 +86,4 @@ func partly[Item, Answer any](items []Item, excepted func(*Item) bool, fixed Ans
 		answers[place] = given[i]
 	}
 	return answers, err
-}
-
-// gaps is the first letter that has been refused in one batch, for each recipient and sender. It is
-// safe for concurrent use.
-type gaps struct {
-	mu    sync.Mutex
-	first map[[2]proto.ID]store.Seq
-}
-
-// overtakes notes the answer for a letter, and tells whether it was stored behind a refused one.
-func (g *gaps) overtakes(l *store.Letter, refusal error) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	pair := [2]proto.ID{l.Recipient, l.Sender}
-	first, found := g.first[pair]
-	switch {
-	case !ordered(l.Kind):
-		return false
-	case found && first < l.Seq:
-		return refusal == nil
-	case refusal != nil:
-		if g.first == nil {
-			g.first = map[[2]proto.ID]store.Seq{}
-		}
-		g.first[pair] = l.Seq
-	}
-	return false
 }

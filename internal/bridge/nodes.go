@@ -5,22 +5,15 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
-	"time"
 
 	"github.com/redis/rueidis"
 
 	"wiltkey-relay/internal/bridge/wire"
 	"wiltkey-relay/internal/router"
-	"wiltkey-relay/store"
 )
 
-const (
-	// A node's turn to send to a peer is renewed every leaseEvery, and lasts for leaseLasts.
-	leaseEvery = time.Second
-	leaseLasts = 5 * time.Second
-	// maxUntold bounds the notes that wait for Redis.
-	maxUntold = 1024
-)
+// maxUntold bounds the notes that wait for Redis.
+const maxUntold = 1024
 
 // siblings is the other nodes of this relay. What they are told only saves time: whenever a note may
 // have been lost, they scan the queues. It is safe for concurrent use.
@@ -35,7 +28,7 @@ type siblings struct {
 func (s *siblings) init() { s.untold, s.lost = make(chan wire.Notes, maxUntold), router.NewBell() }
 
 // channel has the relay's key in it, since channels know nothing of Redis's databases.
-func (b *Bridge) channel() string { return fmt.Sprintf("wk:bridge1:%x", b.self[:8]) }
+func (b *Bridge) channel() string { return fmt.Sprintf("wk:bridge2:%x", b.self[:8]) }
 
 // tell does not block.
 func (b *Bridge) tell(notes wire.Notes) {
@@ -67,11 +60,6 @@ func (b *Bridge) keepTelling() {
 }
 
 func (b *Bridge) keepListening() {
-	b.running.Go(func() {
-		for b.sleep(b.ctx, leaseEvery) {
-			b.loadBlocks(b.ctx)
-		}
-	})
 	for {
 		if client, ok := b.opts.Cluster.Client(); ok {
 			b.listen(client)
@@ -106,6 +94,7 @@ func (b *Bridge) catchUp() {
 func (b *Bridge) hear(notes *wire.Notes) {
 	b.waiting.add(false, notes.Waiting...)
 	b.follow(notes.Claimed.Tags)
+	b.contest(notes.Claimed.Tags)
 	if notes.Lost {
 		b.catchUp()
 	}
@@ -119,66 +108,44 @@ func (b *Bridge) hear(notes *wire.Notes) {
 		if notes.Sending == p.number {
 			p.sentElsewhere.Store(b.opts.Clock.Now().Unix())
 		}
-		if p.forwarder.Load() == nil {
+		f := p.forwarder.Load()
+		if f == nil {
 			continue
 		}
 		if notes.News {
 			p.ourNews.Poke()
 		}
 		if notes.ErrandPeer == p.number {
-			b.running.Go(func() { p.runErrand(notes) })
+			b.running.Go(func() { f.runErrand(notes) })
 		}
 	}
 }
 
-// sendErrand is askHandover on a node that has no link of its own.
-func (p *peer) sendErrand(ctx context.Context, tags []store.Tag) bool {
-	if p.opts.Clock.Now().Unix()-p.sentElsewhere.Load() > seconds(2*leaseEvery) {
+// ledElsewhere tells whether another node sends to the peer.
+func (p *peer) ledElsewhere() bool {
+	return p.opts.Clock.Now().Unix()-p.sentElsewhere.Load() <= seconds(2*leaseEvery)
+}
+
+// sendErrand has the node that sends to the peer do what this one cannot, and tells whether it has.
+func (p *peer) sendErrand(ctx context.Context, errand wire.Notes) bool {
+	if !p.ledElsewhere() {
 		return false
 	}
-	errand, done := 1+rand.Int64N(1<<62), router.NewBell()
-	p.siblings.errands.Store(errand, done)
-	defer p.siblings.errands.Delete(errand)
-	p.tell(wire.Notes{Errand: errand, ErrandPeer: p.number, Wanted: wire.Handover{Tags: tags}})
+	errand.Errand, errand.ErrandPeer = 1+rand.Int64N(1<<62), p.number
+	done := router.NewBell()
+	p.siblings.errands.Store(errand.Errand, done)
+	defer p.siblings.errands.Delete(errand.Errand)
+	p.tell(errand)
 	return p.await(ctx, done, handoverTime)
 }
 
-func (p *peer) runErrand(notes *wire.Notes) {
-	ctx, cancel := context.WithTimeout(p.ctx, handoverTime)
+func (f *forwarder) runErrand(errand *wire.Notes) {
+	ctx, cancel := context.WithTimeout(f.link.ctx, handoverTime)
 	defer cancel()
-	if p.newest() != nil {
-		p.askHandover(ctx, notes.Wanted.Tags)
+	if errand.Senders != nil {
+		_ = f.awaitMailOf(ctx, errand.Senders) // the other node can do no better
+	} else {
+		f.link.askHandover(ctx, errand.Wanted.Tags)
 	}
-	p.tell(wire.Notes{Done: notes.Errand})
-}
-
-// whileLeased calls send unless another node sends to the peer, and ends its context if that changes.
-// A node that is late to notice does no harm: the peer takes mail from its newest stream only.
-func (p *peer) whileLeased(ctx context.Context, send func(context.Context)) {
-	if p.opts.Cluster == nil {
-		send(ctx)
-		return
-	}
-	renew := func() bool {
-		held, _ := p.opts.DB.Lease(ctx, p.number, p.node, p.opts.Clock.Now().Add(leaseLasts).Unix())
-		if held {
-			p.tell(wire.Notes{Sending: p.number})
-		}
-		return held
-	}
-	if !renew() {
-		return
-	}
-	leased, cancel := context.WithCancel(ctx)
-	var renewing sync.WaitGroup
-	renewing.Go(func() {
-		defer cancel()
-		for p.sleep(leased, leaseEvery) && renew() {
-			continue
-		}
-	})
-	send(leased)
-	cancel()
-	renewing.Wait()
-	_, _ = p.opts.DB.Lease(context.WithoutCancel(ctx), p.number, p.node, 0) // or else it lapses
+	f.tell(wire.Notes{Done: errand.Errand})
 }

@@ -1,17 +1,9 @@
 package bridge
 
 import (
-	"context"
-	"crypto/ed25519"
-	"crypto/tls"
-	"errors"
 	"log/slog"
-	"math/rand/v2"
-	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -26,9 +18,6 @@ const (
 	maxPeers = router.MaxNodes - router.ClusterNodes
 	// maxLinks is how many links one peer may have to this node. One more closes the oldest.
 	maxLinks = 64
-	// The pause before a redial doubles from the first to the longest.
-	firstRedial   = 250 * time.Millisecond
-	longestRedial = 30 * time.Second
 )
 
 // peer is a listed relay. It is safe for concurrent use.
@@ -41,6 +30,8 @@ type peer struct {
 	mu       sync.Mutex
 	links    []*link // oldest first
 	relinked router.Bell
+	// places has an item for each stream that is being served.
+	places chan struct{}
 
 	// ourNews and theirNews ring when claims have changed, here and there.
 	ourNews, theirNews router.Bell
@@ -59,7 +50,7 @@ type peer struct {
 func newPeer(b *Bridge, listed config.Peer, position int) *peer {
 	copies, _ := lru.New[store.BodyID, store.BodyID](4096) // it fails only for no size
 	return &peer{
-		Peer: listed, Bridge: b, log: b.opts.Log.With("peer", position), copies: copies,
+		Peer: listed, Bridge: b, log: b.opts.Log.With("peer", position), copies: copies, places: make(chan struct{}, maxStreams),
 		relinked: router.NewBell(), ourNews: router.NewBell(), theirNews: router.NewBell(), statuses: make(chan wire.Status, wire.MaxTyping),
 	}
 }
@@ -87,6 +78,15 @@ func (p *peer) newest() *link {
 	return p.links[len(p.links)-1]
 }
 
+func (p *peer) openStreams() (n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, l := range p.links {
+		n += l.session.NumStreams()
+	}
+	return n
+}
+
 func (p *peer) add(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -108,55 +108,4 @@ func (p *peer) remove(l *link) {
 	}
 	p.relinked.Poke()
 	p.theirNews.Poke()
-}
-
-func without[T comparable](items []T, item T) []T {
-	return slices.DeleteFunc(items, func(each T) bool { return each == item })
-}
-
-func (p *peer) keepDialling() {
-	var complaint string
-	for pause := firstRedial; ; pause = min(2*pause, longestRedial) {
-		switch err := p.dial(); {
-		case err == nil:
-			complaint, pause = "", firstRedial
-		case p.ctx.Err() == nil && explain(err) != complaint:
-			complaint = explain(err)
-			p.log.Warn("cannot link to a peer in WK_BRIDGE_PEERS", "reason", complaint)
-		}
-		if !p.sleep(p.ctx, pause/2+rand.N(pause/2)) {
-			return
-		}
-	}
-}
-
-// dial returns nil at the end of a link.
-func (p *peer) dial() error {
-	conn, err := dialSocket(p.ctx, p.URL)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(p.ctx, func() { _ = conn.Close() })()
-	_ = conn.SetDeadline(time.Now().Add(handshakeTime))
-	secured := tls.Client(conn, pinned(p.certificate, func(key ed25519.PublicKey) bool { return p.Key.Equal(key) }))
-	ahead, err := measureClock(secured, p.router.Now)
-	if err == nil {
-		p.serve(secured, ahead, true)
-	}
-	return err
-}
-
-// explain words a failure without the addresses in it.
-func explain(err error) string {
-	op, ok := errors.AsType[*net.OpError](err)
-	switch lookup, isLookup := errors.AsType[*net.DNSError](err); {
-	case isLookup:
-		return lookup.Err
-	case !ok:
-		return err.Error()
-	case op.Op == "remote error" && op.Err.Error() == "tls: bad certificate":
-		return "the other side does not list this relay's key"
-	}
-	return op.Err.Error()
 }

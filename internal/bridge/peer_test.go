@@ -90,8 +90,8 @@ func TestUnknownRecipientEndsOnlyTheClaimThatWasUsed(t *testing.T) {
 		p.claim(t, gone, 1)
 		p.claim(t, back, 2)
 		var l load
-		var err error
-		l.claims, err = db.Homes(t.Context(), tagsOf([]proto.ID{gone, back}))
+		f := newForwarder(p, nil, nil)
+		_, err := f.choose(t.Context(), &l, []proto.ID{gone, back})
 		filestest.Must(t, err)
 		l.Letters, l.stored = make([]wire.Letter, 2), []*store.Letter{{Recipient: gone}, {Recipient: back}}
 
@@ -102,8 +102,7 @@ func TestUnknownRecipientEndsOnlyTheClaimThatWasUsed(t *testing.T) {
 			_ = wire.Read(far, new(wire.Batch))
 			_ = wire.Write(far, &wire.Verdicts{Verdicts: []wire.Verdict{wire.Stranger, wire.Stranger}})
 		}()
-		f := &forwarder{peer: p, stream: near, aside: map[proto.ID]*setAside{}}
-		f.backlog.init()
+		f.stream = near
 		filestest.Must(t, f.send(t.Context(), &l))
 		if p.isHomeOf(t, gone) || !p.isHomeOf(t, back) {
 			t.Error("the wrong claim has ended")
@@ -125,7 +124,7 @@ func TestCopyIsKeptForALetterThatWasPutOff(t *testing.T) {
 			}
 		},
 	} {
-		f := &forwarder{peer: New(Options{Peers: make([]config.Peer, 1), Log: quiet}).peers[0], aside: map[proto.ID]*setAside{}}
+		f := newForwarder(New(Options{Peers: make([]config.Peer, 1), Log: quiet}).peers[0], nil, nil)
 		reserved, release := context.WithCancel(t.Context())
 		f.uploads.byBody = map[store.BodyID]*upload{
 			letter.Body: {copied: true, release: release, letters: []wire.Entry{{Recipient: letter.Recipient, Sent: letter.Seq}}},

@@ -8,24 +8,28 @@ import (
 	"wiltkey-relay/store"
 )
 
-// readQueue visits all of a user's letters, a page at a time.
-func (b *Bridge) readQueue(ctx context.Context, user proto.ID, visit func(*store.Letter)) error {
+// readQueue visits a user's letters, a page at a time, until visit returns false. partial tells that
+// a tier could not be read.
+func (b *Bridge) readQueue(ctx context.Context, user proto.ID, visit func(*store.Letter) bool) (partial bool, err error) {
 	query := store.Query{Recipient: user, MaxBytes: 4 * pageBytes}
 	for {
 		pages, err := b.opts.Mail.Fetch(ctx, []store.Query{query})
 		if err != nil {
-			return err
+			return false, err
 		}
 		page := pages[0]
 		if err := b.addInlines(ctx, user, &page); err != nil {
-			return err
+			return false, err
 		}
+		partial = partial || page.Partial
 		for i := range page.Letters {
-			visit(&page.Letters[i])
+			if !visit(&page.Letters[i]) {
+				return partial, nil
+			}
 			query.Skip = append(query.Skip, page.Letters[i].Seq)
 		}
 		if !page.More {
-			return nil
+			return partial, nil
 		}
 		slices.Sort(query.Skip)
 	}

@@ -1,18 +1,22 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"wiltkey-relay/internal/bridge/wire"
+	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
 
 // A batch is noted before it is stored, and what was stored is noted before it is answered. A new
 // mail stream begins with that receipt, so the peer never sends again what has arrived.
+// If the relay dies between the two notes, a letter was stored if it is in its queue, or if its
+// removal was noted.
 
 // storingTime is how long another node gets to finish a batch that it has begun.
 const storingTime = 5 * time.Second
@@ -21,11 +25,13 @@ var errSuperseded = errors.New("the peer has opened another mail stream")
 
 // takeReceipt ends the turn of any other mail stream, and returns what the last one has stored.
 func (p *peer) takeReceipt(ctx context.Context) (receipt wire.Receipt, turn int64, err error) {
-	const pause = 20 * time.Millisecond
-	for waited := time.Duration(0); p.opts.Cluster != nil && waited < storingTime; waited += pause {
-		if kept, err := p.opts.DB.Receipt(ctx, p.number); err != nil || !kept.Pending || !p.sleep(ctx, pause) {
-			break
-		}
+	if p.opts.Cluster != nil {
+		storing, cancel := context.WithTimeout(ctx, storingTime)
+		defer cancel()
+		_ = p.poll(storing, func() (bool, error) { // or else that node is dead
+			kept, err := p.opts.DB.Receipt(storing, p.number)
+			return !kept.Pending, err
+		})
 	}
 	kept, turn, err := p.opts.DB.TakeReceipt(ctx, p.number)
 	if err != nil || len(kept.Letters) == 0 {
@@ -35,23 +41,52 @@ func (p *peer) takeReceipt(ctx context.Context) (receipt wire.Receipt, turn int6
 		return receipt, turn, err
 	}
 
-	// A crash came in between, so the queues must tell.
-	var stored []wire.Entry
-	queues := map[proto.ID][]store.Seq{}
-	for _, e := range receipt.Entries {
-		seqs, read := queues[e.Recipient]
-		if !read {
-			if err := p.readQueue(ctx, e.Recipient, func(l *store.Letter) { seqs = append(seqs, l.Seq) }); err != nil {
-				return receipt, 0, err
-			}
-			slices.Sort(seqs)
-			queues[e.Recipient] = seqs
+	if receipt.Entries, err = p.findStored(ctx, receipt.Entries); err != nil {
+		return receipt, 0, err
+	}
+	return receipt, turn, p.setReceipt(ctx, turn, receipt.Entries, false)
+}
+
+// findStored keeps the entries of a pending receipt that were stored.
+func (p *peer) findStored(ctx context.Context, entries []wire.Entry) ([]wire.Entry, error) {
+	seen := map[proto.ID]map[store.Seq]bool{}
+	for _, e := range entries {
+		if seen[e.Recipient] != nil {
+			continue
 		}
-		if _, found := slices.BinarySearch(seqs, e.Got); found {
-			stored = append(stored, e)
+		seqs := map[store.Seq]bool{}
+		seen[e.Recipient] = seqs
+		partial, err := p.readQueue(ctx, e.Recipient, func(l *store.Letter) bool { seqs[l.Seq] = true; return true })
+		if err != nil || partial {
+			return nil, cmp.Or(err, store.ErrUnavailable)
 		}
 	}
-	return wire.Receipt{Entries: stored}, turn, p.setReceipt(ctx, turn, stored, false)
+	// Behind the queues, since a removal is noted before it is made.
+	removals, err := p.opts.DB.Removals(ctx, p.number)
+	for _, removal := range removals {
+		if seqs := seen[removal.Recipient]; seqs != nil {
+			for _, seq := range removal.Seqs {
+				seqs[seq] = true
+			}
+		}
+	}
+	return slices.DeleteFunc(entries, func(e wire.Entry) bool { return !seen[e.Recipient][e.Got] }), err
+}
+
+// noteRemovals comes before any letters are deleted. Their sequences tell which peer has brought them.
+func (b *Bridge) noteRemovals(ctx context.Context, removals []store.Removal) {
+	byPeer := map[store.Peer][]store.Removal{}
+	for _, removal := range removals {
+		for _, seq := range removal.Seqs {
+			if _, node := router.SplitSeq(seq); node >= router.ClusterNodes {
+				number := store.Peer(router.MaxNodes - node)
+				byPeer[number] = appendLetter(byPeer[number], removal.Recipient, seq)
+			}
+		}
+	}
+	for number, letters := range byPeer {
+		_ = b.opts.DB.NoteRemovals(ctx, number, letters) // mail in Redis must flow while SQL is down
+	}
 }
 
 func (p *peer) setReceipt(ctx context.Context, turn int64, entries []wire.Entry, pending bool) (err error) {

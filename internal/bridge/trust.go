@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"net"
 	"time"
 
 	"wiltkey-relay/internal/bridge/wire"
@@ -43,53 +42,4 @@ func pinned(certificate tls.Certificate, listed func(ed25519.PublicKey) bool) *t
 			return nil
 		},
 	}
-}
-
-// sameTime is the difference below which two clocks count as agreeing, since measuring it is no better.
-const sameTime = 250 * time.Millisecond
-
-// measureClock returns how far the accepting relay's clock is ahead, and tells it. In TLS 1.3 this
-// is also where a caller learns that its key was refused.
-func measureClock(conn net.Conn, now func() time.Time) (ahead time.Duration, err error) {
-	var theirs wire.Number
-	var asked time.Time
-	for range 2 { // the first answer waits for the end of the handshake
-		asked = now()
-		if err := exchange(conn, &wire.Signal{}, &theirs); err != nil {
-			return 0, err
-		}
-	}
-	ours := asked.Add(now().Sub(asked) / 2).UnixMicro()
-	err = wire.Write(conn, &wire.Number{Value: ours})
-	return skew(theirs.Value - ours), err
-}
-
-// showClock is the other side of measureClock.
-func showClock(conn net.Conn, now func() time.Time) (ahead time.Duration, err error) {
-	var ours, theirs wire.Number
-	for range 2 {
-		if err := wire.Read(conn, &wire.Signal{}); err != nil {
-			return 0, err
-		}
-		ours.Value = now().UnixMicro()
-		if err := wire.Write(conn, &ours); err != nil {
-			return 0, err
-		}
-	}
-	err = wire.Read(conn, &theirs)
-	return skew(theirs.Value - ours.Value), err
-}
-
-func skew(micros int64) time.Duration {
-	if ahead := time.Duration(micros) * time.Microsecond; ahead.Abs() >= sameTime {
-		return ahead
-	}
-	return 0
-}
-
-func exchange(conn net.Conn, request, reply wire.Message) error {
-	if err := wire.Write(conn, request); err != nil {
-		return err
-	}
-	return wire.Read(conn, reply)
 }

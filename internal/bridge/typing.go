@@ -14,29 +14,6 @@ func (b *Bridge) Typing(from, to proto.ID, status []byte) {
 	offer(b.typing, wire.Status{From: from, To: to, Text: bytes.Clone(status)})
 }
 
-func offer[T any](queue chan<- T, item T) bool {
-	select {
-	case queue <- item:
-		return true
-	default:
-		return false
-	}
-}
-
-// nextStatuses waits for one status and takes those behind it. It returns nil when the bridge stops.
-func (b *Bridge) nextStatuses(queue chan wire.Status) (statuses []wire.Status) {
-	select {
-	case <-b.ctx.Done():
-		return nil
-	case first := <-queue:
-		statuses = append(statuses, first)
-	}
-	for len(queue) > 0 && len(statuses) < wire.MaxTyping {
-		statuses = append(statuses, <-queue)
-	}
-	return statuses
-}
-
 func (b *Bridge) homesOf(statuses []wire.Status) ([]store.Home, error) {
 	tags := make([]store.Tag, len(statuses))
 	for i := range statuses {
@@ -46,7 +23,7 @@ func (b *Bridge) homesOf(statuses []wire.Status) ([]store.Home, error) {
 }
 
 func (b *Bridge) keepTyping() {
-	for statuses := b.nextStatuses(b.typing); statuses != nil; statuses = b.nextStatuses(b.typing) {
+	for statuses := range drain(b.ctx, b.typing) {
 		b.passStatuses(statuses, true)
 	}
 }
@@ -69,7 +46,7 @@ func (b *Bridge) passStatuses(statuses []wire.Status, tell bool) {
 
 // keepSendingStatuses waits for each answer, so that statuses keep their order.
 func (p *peer) keepSendingStatuses() {
-	for statuses := p.nextStatuses(p.statuses); statuses != nil; statuses = p.nextStatuses(p.statuses) {
+	for statuses := range drain(p.ctx, p.statuses) {
 		if l := p.newest(); l != nil {
 			_ = l.ask(l.ctx, wire.ForTyping, func(stream net.Conn) error {
 				return exchange(stream, &wire.Typing{Statuses: statuses}, &wire.Signal{})

@@ -57,7 +57,12 @@ func (n *Node) Typing(to router.Address, from proto.ID, status []byte) {
 }
 
 // Ask implements router.Remote.
-func (n *Node) Ask(about router.Address, answered func()) {
+func (n *Node) Ask(about router.Address, answered func()) { n.question(ask, about, answered) }
+
+// Probe implements router.Remote.
+func (n *Node) Probe(about router.Address, answered func()) { n.question(probe, about, answered) }
+
+func (n *Node) question(what kind, about router.Address, answered func()) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	l := n.upLinkLocked(about.Node)
@@ -72,7 +77,7 @@ func (n *Node) Ask(about router.Address, answered func()) {
 	if answered != nil {
 		l.questions[l.lastTicket] = answered
 	}
-	n.putLocked(l, &record{kind: ask, ticket: l.lastTicket, user: about.User})
+	n.putLocked(l, &record{kind: what, ticket: l.lastTicket, user: about.User})
 }
 
 // Nudge implements router.Remote.

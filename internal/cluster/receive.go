@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"time"
 
 	"wiltkey-relay/internal/router"
@@ -9,6 +10,9 @@ import (
 // missLasts is how long after a missed nudge each new link is asked to sweep. One that comes back
 // always is.
 const missLasts = time.Minute
+
+// longestProbe bounds the wait for a socket that shows life and does not answer.
+const longestProbe = 15 * time.Second
 
 func (n *Node) keepSubscribed() {
 	for {
@@ -103,8 +107,14 @@ func (n *Node) act(l *link, session uint32, r *record, now time.Time) {
 	case refresh:
 		n.router.Refreshed(r.user)
 	case ask:
-		ticket := r.ticket
-		n.router.Asked(r.user, func() { n.reply(l, session, &record{kind: answer, ticket: ticket}) })
+		n.router.Asked(r.user, n.answerer(l, session, r.ticket))
+	case probe:
+		user, done := r.user, n.answerer(l, session, r.ticket)
+		n.running.Go(func() {
+			ctx, cancel := context.WithTimeout(n.ctx, longestProbe)
+			defer cancel()
+			n.router.Probed(ctx, user, done)
+		})
 	case answer:
 		n.mu.Lock()
 		answered := l.questions[r.ticket]
@@ -122,6 +132,10 @@ func (n *Node) act(l *link, session uint32, r *record, now time.Time) {
 	if !here {
 		n.reply(l, session, &record{kind: moved, user: r.user})
 	}
+}
+
+func (n *Node) answerer(l *link, session uint32, ticket uint64) func() {
+	return func() { n.reply(l, session, &record{kind: answer, ticket: ticket}) }
 }
 
 func (n *Node) conclude(l *link, r *record) {

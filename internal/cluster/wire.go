@@ -54,6 +54,7 @@ const (
 	answer
 	sweep // a nudge may have been missed
 	goodbye
+	probe // the user's sockets may be dead; it is answered like ask
 	kinds
 )
 
@@ -68,6 +69,7 @@ const (
 var fields = [kinds]uint8{
 	mail: hasTicket | hasUser | hasLetter, taken: hasTicket, done: hasTicket, refused: hasTicket | hasCode,
 	typing: hasUser | hasLetter, moved: hasUser, nudge: hasUser, refresh: hasUser, ask: hasTicket | hasUser, answer: hasTicket,
+	probe: hasTicket | hasUser,
 }
 
 type record struct {

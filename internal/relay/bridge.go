@@ -49,6 +49,14 @@ func (r *Relay) abroad(ctx context.Context, user proto.ID) (bool, error) {
 	return r.bridge.Abroad(ctx, user)
 }
 
+// fileClaims is those that users may be told of.
+func (r *Relay) fileClaims() bridge.FileClaims {
+	if r.bridge == nil {
+		return r.state.DB
+	}
+	return r.bridge.FileClaims(r.state.DB)
+}
+
 // pushTokens is those of the users whom this relay wakes.
 func (r *Relay) pushTokens() store.PushTokens {
 	if r.bridge == nil {

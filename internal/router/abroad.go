@@ -2,7 +2,6 @@ package router
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"wiltkey-relay/proto"
@@ -14,6 +13,11 @@ import (
 type Courier interface {
 	// Arrived tells of a login.
 	Arrived(user proto.ID)
+	// Arriving tells whether a user's earlier mail, to them or from them, may still be at another
+	// relay. If so, it calls release when that ends.
+	Arriving(user proto.ID, release func()) bool
+	// Silent tells that a user's socket has left mail unconfirmed for too long.
+	Silent(user proto.ID)
 	// Waiting tells that mail has been stored for a user who has no socket on any node.
 	Waiting(user proto.ID)
 	// Typing gives it a typing status for such a user.
@@ -41,22 +45,28 @@ func SplitSeq(seq store.Seq) (unixMicro int64, node int) {
 
 // Present tells, for each user, whether they have a socket on any node. It blocks.
 func (r *Router) Present(ctx context.Context, ids []proto.ID) []bool {
-	present, inquiries := make([]bool, len(ids)), make([]Inquiry, len(ids))
+	present := make([]bool, len(ids))
 	for i, id := range ids {
-		present[i], inquiries[i].User = r.Online(id), id
+		present[i] = r.Online(id)
 	}
-	if r.opts.Remote == nil {
-		return present
-	}
-	rest := present
-	for group := range slices.Chunk(inquiries, lookupsAtOnce) {
-		found, _ := r.opts.Remote.Locate(ctx, group) // in doubt a user is absent, as for Waiting
-		for i, others := range found {
-			rest[i] = rest[i] || len(others) > 0
-		}
-		rest = rest[len(group):]
+	for i, others := range r.elsewhere(ctx, ids) {
+		present[i] = present[i] || len(others) > 0
 	}
 	return present
+}
+
+// Detain keeps the sender of a new socket unsettled while what its user has sent from another relay
+// may still wait there, and tells whether it does. It must send nothing meanwhile.
+func (r *Router) Detain(s *Sender) bool {
+	if r.opts.Courier == nil {
+		return false
+	}
+	s.pending.Add(1)
+	detained := r.opts.Courier.Arriving(s.ID, s.settle)
+	if !detained {
+		s.settle()
+	}
+	return detained
 }
 
 // Flush waits for a commit of the letters and removals that this node has under way.

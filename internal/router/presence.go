@@ -69,6 +69,20 @@ func (l *lane) lookUp(ctx context.Context, lookups []lookup, now time.Time) {
 	}
 }
 
+// elsewhere returns each user's presence on other nodes. In doubt they have none.
+func (r *Router) elsewhere(ctx context.Context, ids []proto.ID) [][]Presence {
+	all := make([][]Presence, len(ids))
+	for at := 0; at < len(ids) && r.opts.Remote != nil; at += lookupsAtOnce {
+		inquiries := make([]Inquiry, min(lookupsAtOnce, len(ids)-at))
+		for i := range inquiries {
+			inquiries[i].User = ids[at+i]
+		}
+		found, _ := r.opts.Remote.Locate(ctx, inquiries)
+		copy(all[at:], found)
+	}
+	return all
+}
+
 func (s *shard) logins(id proto.ID) (logins []int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -196,25 +210,22 @@ func (u *user) evictSurplusLocked(others []Presence) {
 // returns those users.
 func (l *lane) spreadNews(ctx context.Context, stored []outgoing) (elsewhere map[proto.ID]bool) {
 	r := l.router
-	var inquiries []Inquiry
+	var ids []proto.ID
 	elsewhere = map[proto.ID]bool{}
 	for i := range stored {
 		id := stored[i].recipient
 		if _, seen := elsewhere[id]; !seen {
 			if elsewhere[id] = false; !r.serves(id) {
-				inquiries = append(inquiries, Inquiry{User: id})
+				ids = append(ids, id)
 			}
 		}
 	}
 	var addresses []Address
-	for group := range slices.Chunk(inquiries, lookupsAtOnce) {
-		found, _ := r.opts.Remote.Locate(ctx, group)
-		for i, others := range found {
-			if node, _ := newestOf(others); node != 0 {
-				id := group[i].User
-				addresses, elsewhere[id] = append(addresses, Address{node, id}), true
-				r.shardOf(&id).endAbsence(id)
-			}
+	for i, others := range r.elsewhere(ctx, ids) {
+		if node, _ := newestOf(others); node != 0 {
+			id := ids[i]
+			addresses, elsewhere[id] = append(addresses, Address{node, id}), true
+			r.shardOf(&id).endAbsence(id)
 		}
 	}
 	if len(addresses) > 0 {

@@ -45,6 +45,8 @@ type Remote interface {
 	Typing(to Address, from proto.ID, status []byte)
 	// Ask has Asked called. It calls answered, which may be nil, when that has finished or cannot.
 	Ask(about Address, answered func())
+	// Probe is Ask, but has Probed called.
+	Probe(about Address, answered func())
 	// Refresh has Refreshed called on every node.
 	Refresh(ctx context.Context, user proto.ID)
 }

@@ -41,6 +41,9 @@ func (l *lane) callUsers(ctx context.Context, ids []proto.ID, now time.Time) {
 		if !here && r.Present(ctx, []proto.ID{id})[0] {
 			continue
 		}
+		if here && r.opts.Courier != nil {
+			r.opts.Courier.Silent(id)
+		}
 		pages, err := r.opts.Mail.Fetch(ctx, []store.Query{{Recipient: id, MaxBytes: maxWindow}})
 		if l.noteStoreError(err, now); err != nil {
 			continue

@@ -15,7 +15,7 @@ func TestEveryTableIsBackedUpOrLeftOutOnPurpose(t *testing.T) {
 	leftOut := []string{
 		"totals", "parcels", "labels", "trash", "usage", "bodies", "envelopes", "import_marks", // mail
 		"stories", "reactions", // which their authors may have deleted since
-		"peers", "carrying", "receipts", "homes", // where a bridge stands, which must not go back in time
+		"peers", "cargoes", "receipts", "removals", "homes", // where a bridge stands, which must not go back in time
 	}
 	db := sqliteOpener(t)(t, Options{})
 	must(t, db.get(t.Context(), `SELECT name FROM sqlite_schema WHERE type = 'table'`, func(r row) error {

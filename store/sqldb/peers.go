@@ -3,7 +3,8 @@ package sqldb
 import (
 	"bytes"
 	"context"
-	"slices"
+	"encoding/binary"
+	"errors"
 	"time"
 
 	"wiltkey-relay/proto"
@@ -39,49 +40,84 @@ func (db *DB) Lease(ctx context.Context, peer store.Peer, node, until int64) (bo
 		int64(peer), node, until, db.now())
 }
 
+// packLetters writes each recipient, and how many sequences follow.
+func packLetters(letters []store.Removal) (data []byte) {
+	for _, queue := range letters {
+		data = binary.BigEndian.AppendUint32(append(data, queue.Recipient[:]...), uint32(len(queue.Seqs)))
+		for _, seq := range queue.Seqs {
+			data = binary.BigEndian.AppendUint64(data, uint64(seq))
+		}
+	}
+	return data
+}
+
+// unpackLetters appends what packLetters has written.
+func unpackLetters(letters []store.Removal, data []byte) ([]store.Removal, error) {
+	const head, each = len(proto.ID{}) + 4, 8
+	for len(data) > 0 {
+		if len(data) < head || uint64(binary.BigEndian.Uint32(data[head-4:])) > uint64((len(data)-head)/each) {
+			return nil, errors.New("a stored list of letters is cut short")
+		}
+		queue := store.Removal{Recipient: proto.ID(data), Seqs: make([]store.Seq, binary.BigEndian.Uint32(data[head-4:]))}
+		data = data[head:]
+		for i := range queue.Seqs {
+			queue.Seqs[i], data = store.Seq(binary.BigEndian.Uint64(data)), data[each:]
+		}
+		letters = append(letters, queue)
+	}
+	return letters, nil
+}
+
+const insertCargo = `INSERT INTO cargoes VALUES ($1, $2, $3, $4)`
+
 // Carry implements store.Peers.
-func (db *DB) Carry(ctx context.Context, peer store.Peer, tags []store.Tag, until int64) (homes []store.Home, noted []bool, err error) {
+func (db *DB) Carry(ctx context.Context, cargo store.Cargo, homes []store.Home) (noted []bool, err error) {
+	tags := make([]store.Tag, len(homes))
+	for i := range homes {
+		tags[i] = homes[i].Tag
+	}
 	err = db.write(ctx, func(t tx) error {
 		lockHomes(t, new(int64))
-		t.exec(`DELETE FROM carrying WHERE peer = $1`, int64(peer))
-		elsewhere := db.readCarried(t)
-		homes, noted = db.readHomes(t, tags), make([]bool, len(tags))
+		t.exec(`DELETE FROM cargoes WHERE peer = $1`, int64(cargo.Peer))
+		current := db.readHomes(t, tags)
 		if err := t.wait(); err != nil {
 			return err
 		}
-		var note []byte
-		for i, tag := range tags {
-			if noted[i] = homes[i].At(peer) && elsewhere[tag] == store.Here; noted[i] {
-				note = append(note, tag[:]...)
+		var letters []store.Removal
+		noted = make([]bool, len(homes))
+		for i := range homes {
+			if noted[i] = current[i] == homes[i]; noted[i] {
+				letters = append(letters, cargo.Letters[i])
 			}
 		}
-		if note != nil {
-			t.exec(`INSERT INTO carrying VALUES ($1, $2, $3)`, int64(peer), until, note)
-		}
+		t.exec(insertCargo, int64(cargo.Peer), cargo.Sent, cargo.Expires, packLetters(letters))
 		return nil
 	})
-	return homes, noted, err
+	return noted, err
 }
 
-func (db *DB) readCarried(t tx) map[store.Tag]store.Peer {
-	carried := map[store.Tag]store.Peer{}
-	t.query(`SELECT peer, tags FROM carrying WHERE expires > $1`, func(r row) error {
-		peer := store.Peer(r.int(0))
-		for tag := range slices.Chunk(r.bytes(1), len(store.Tag{})) {
-			carried[store.Tag(tag)] = peer
-		}
-		return nil
-	}, db.now())
-	return carried
+// AddCargo implements store.Peers.
+func (db *DB) AddCargo(ctx context.Context, cargo store.Cargo) error {
+	return db.exec(ctx, insertCargo, int64(cargo.Peer), cargo.Sent, cargo.Expires, packLetters(cargo.Letters))
 }
 
-// Carried implements store.Peers.
-func (db *DB) Carried(ctx context.Context) (carried map[store.Tag]store.Peer, err error) {
+// DropCargo implements store.Peers.
+func (db *DB) DropCargo(ctx context.Context, cargo store.Cargo) error {
+	return db.exec(ctx, `DELETE FROM cargoes WHERE peer = $1 AND letters = $2`, int64(cargo.Peer), packLetters(cargo.Letters))
+}
+
+// Cargoes implements store.Peers.
+func (db *DB) Cargoes(ctx context.Context) (cargoes []store.Cargo, err error) {
 	err = db.read(ctx, func(t tx) error {
-		carried = db.readCarried(t)
+		cargoes = nil
+		t.query(`SELECT peer, sent, expires, letters FROM cargoes WHERE expires > $1`, func(r row) error {
+			letters, err := unpackLetters(nil, r.bytes(3))
+			cargoes = append(cargoes, store.Cargo{Peer: store.Peer(r.int(0)), Sent: r.int(1), Expires: r.int(2), Letters: letters})
+			return err
+		}, db.now())
 		return nil
 	})
-	return carried, err
+	return cargoes, err
 }
 
 func receiptInto(receipt *store.Receipt, turn *int64) func(row) error {
@@ -108,18 +144,44 @@ func (db *DB) TakeReceipt(ctx context.Context, peer store.Peer) (receipt store.R
 }
 
 // SetReceipt implements store.Peers. A receipt is kept for as long as any mail is.
-func (db *DB) SetReceipt(ctx context.Context, peer store.Peer, turn int64, receipt store.Receipt) (bool, error) {
+func (db *DB) SetReceipt(ctx context.Context, peer store.Peer, turn int64, receipt store.Receipt) (set bool, err error) {
 	var pending int64
 	if receipt.Pending {
 		pending = 1
 	}
-	return db.changes(ctx, `UPDATE receipts SET pending = $3, letters = $4, expires = $5 WHERE peer = $1 AND turn = $2 RETURNING 1`,
-		int64(peer), turn, pending, receipt.Letters, db.now()+int64(proto.NukeHold/time.Second))
+	err = db.write(ctx, func(t tx) error {
+		t.query(`UPDATE receipts SET pending = $3, letters = $4, expires = $5 WHERE peer = $1 AND turn = $2 RETURNING 1`,
+			found(&set), int64(peer), turn, pending, receipt.Letters, db.now()+int64(proto.NukeHold/time.Second))
+		if t.wait() == nil && set {
+			t.exec(`DELETE FROM removals WHERE peer = $1`, int64(peer))
+		}
+		return nil
+	})
+	return set, err
+}
+
+// NoteRemovals implements store.Peers. Mostly there is nothing to write.
+func (db *DB) NoteRemovals(ctx context.Context, peer store.Peer, removals []store.Removal) error {
+	var pending int64
+	if err := db.get(ctx, `SELECT pending FROM receipts WHERE peer = $1`, intInto(&pending), int64(peer)); err != nil || pending == 0 {
+		return err
+	}
+	return db.exec(ctx, `INSERT INTO removals VALUES ($1, $2)`, int64(peer), packLetters(removals))
+}
+
+// Removals implements store.Peers.
+func (db *DB) Removals(ctx context.Context, peer store.Peer) (removals []store.Removal, err error) {
+	err = db.get(ctx, `SELECT letters FROM removals WHERE peer = $1`, func(r row) (err error) {
+		removals, err = unpackLetters(removals, r.bytes(0))
+		return err
+	}, int64(peer))
+	return removals, err
 }
 
 // expireBatches is a chore, for what a link that never came back has left.
 func expireBatches(l *ledger) (more bool, err error) {
-	l.exec(`DELETE FROM carrying WHERE expires <= $1`, l.now)
+	l.exec(`DELETE FROM cargoes WHERE expires <= $1`, l.now)
 	l.exec(`UPDATE receipts SET pending = 0, letters = NULL WHERE expires <= $1 AND letters IS NOT NULL`, l.now)
+	l.exec(`DELETE FROM removals WHERE peer IN (SELECT peer FROM receipts WHERE pending = 0)`)
 	return false, nil
 }

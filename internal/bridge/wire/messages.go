@@ -24,6 +24,11 @@ type small struct{}
 
 func (small) limit() int { return 64 }
 
+// medium is a short list.
+type medium struct{}
+
+func (medium) limit() int { return 64 << 10 }
+
 // large is a list of items of a few fields.
 type large struct{}
 
@@ -91,7 +96,7 @@ func (m *Claims) code(c *coder) {
 
 // Handover asks for the waiting mail of users who have just logged in.
 type Handover struct {
-	large
+	medium
 	Tags []store.Tag
 }
 
@@ -208,7 +213,7 @@ func (s *Status) code(c *coder) {
 
 // Typing is the statuses of one moment.
 type Typing struct {
-	large
+	medium
 	Statuses []Status
 }
 
@@ -228,15 +233,16 @@ type Notes struct {
 	// Sending is a peer to which the writer sends.
 	Sending store.Peer
 	// Errand is a number under which the node that sends to ErrandPeer is asked to have Wanted
-	// handed over. Done is one that it has finished.
+	// handed over, or to wait for the mail of Senders. Done is one that it has finished.
 	Errand, Done int64
 	ErrandPeer   store.Peer
 	Wanted       Handover
+	Senders      []proto.ID
 }
 
 func (m *Notes) code(c *coder) {
 	number(c, &m.From, math.MaxInt64)
-	list(c, &m.Waiting, MaxNotes, func(id *proto.ID, c *coder) { c.fixed(id[:]) })
+	list(c, &m.Waiting, MaxNotes, codeID)
 	m.Claimed.code(c)
 	m.Typing.code(c)
 	c.flag(&m.News)
@@ -246,4 +252,7 @@ func (m *Notes) code(c *coder) {
 	number(c, &m.Done, math.MaxInt64)
 	number(c, &m.ErrandPeer, math.MaxInt64)
 	m.Wanted.code(c)
+	list(c, &m.Senders, MaxTags, codeID)
 }
+
+func codeID(id *proto.ID, c *coder) { c.fixed(id[:]) }
