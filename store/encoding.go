@@ -23,7 +23,8 @@ const (
 )
 
 // AppendLetter appends the stored form of a letter, which marks its own end. It leaves out
-// Recipient, which names the queue that holds the letter, and Forced, which is spent by storing it.
+// Recipient, which names the queue that holds the letter, and Forced and Elsewhere, which only decide
+// whether it is stored.
 func AppendLetter(dst []byte, l *Letter) []byte {
 	flags := len(dst) + 1
 	dst = append(dst, letterFormat, byte(l.Kind))

@@ -45,6 +45,9 @@ type Letter struct {
 	Kind    Kind
 	// Forced letters were accepted earlier, so no quota refuses them.
 	Forced bool
+	// Elsewhere is what waits in another tier, and counts against the letter's quotas too; or nil.
+	// It is not stored.
+	Elsewhere *Waiting
 	// Hops counts the bridges that the letter has crossed.
 	Hops        uint8
 	ContentType []byte
@@ -109,4 +112,12 @@ type Mail interface {
 	// Healthy tells, without blocking, whether every tier answers. A tier that does not is probed
 	// in the background, and until it is back its calls fail at once.
 	Healthy() bool
+}
+
+// Tier is Mail that shares its quotas with another.
+type Tier interface {
+	Mail
+	// Beside returns what waits in each letter's share and queue, and from its payer, and leaves Relay
+	// zero. It may return nil if nothing does.
+	Beside(ctx context.Context, letters []Letter) ([]Waiting, error)
 }

@@ -38,6 +38,14 @@ type Waiting struct {
 	Relay  int64 // bytes of mail, files and stories
 }
 
+// And adds what waits elsewhere, which may be nil.
+func (w Waiting) And(other *Waiting) Waiting {
+	if other == nil {
+		return w
+	}
+	return Waiting{w.Share.Plus(other.Share), w.Queue.Plus(other.Queue), w.Sender.Plus(other.Sender), w.Relay + other.Relay}
+}
+
 // Admit decides whether a letter fits. It adds queued bytes to the share and the queue, and stored
 // bytes to the sender and the relay; they differ for a body that is shared or is a file.
 func (w Waiting) Admit(queued, stored, maxStorage int64) error {

@@ -6,7 +6,53 @@ import (
 	"encoding/binary"
 
 	"wiltkey-relay/proto"
+	"wiltkey-relay/store"
 )
+
+// account is what waits in a share or a queue, or from a payer. Changes may be noted before its
+// balance is read.
+type account struct {
+	key     accountKey
+	stored  balance
+	change  store.Usage
+	latest  store.Seq // of the letters that a queue has gained
+	touched bool
+}
+
+func (a *account) usage() store.Usage { return a.stored.Plus(a.change) }
+
+func (a *account) add(messages, bytes int64) {
+	a.change, a.touched = a.change.Plus(store.Usage{Messages: messages, Bytes: bytes}), true
+}
+
+func (a *account) balance() balance {
+	if a.usage() == (store.Usage{}) {
+		return balance{}
+	}
+	return balance{a.usage(), max(a.stored.lastSeq, a.latest)}
+}
+
+// balance is a row of usage. That of an empty account is zero, and has no row.
+type balance struct {
+	store.Usage
+	lastSeq store.Seq
+}
+
+func (b *balance) read(t tx, key accountKey) {
+	t.query(`SELECT messages, bytes, last_seq FROM usage WHERE account = $1`, func(r row) error {
+		*b = balance{store.Usage{Messages: r.int(0), Bytes: r.int(1)}, store.Seq(r.int(2))}
+		return nil
+	}, int64(key))
+}
+
+func (b balance) write(t tx, key accountKey) {
+	if b == (balance{}) {
+		t.exec(`DELETE FROM usage WHERE account = $1`, int64(key))
+		return
+	}
+	t.exec(`INSERT INTO usage VALUES ($1, $2, $3, $4) ON CONFLICT (account) DO UPDATE SET messages = $2, bytes = $3, last_seq = $4`,
+		int64(key), b.Messages, b.Bytes, int64(b.lastSeq))
+}
 
 // accountKey names a row of usage. It is a salted hash, which keeps indexes small although senders
 // may invent any recipient id. Keys that collide by chance share a quota, and never mail.

@@ -80,22 +80,23 @@ func BenchmarkOffline(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			open := start(b)
 			for _, shape := range []struct{ run, batch, waiting int }{
-				{20, 2500, 0}, {10, 2500, 0}, {5, 2500, 0}, {10, 500, 0}, {1, 500, 0}, {10, 2500, 1e6},
+				{20, 2500, 0}, {10, 2500, 0}, {5, 2500, 0}, {10, 500, 0}, {1, 500, 0},
+				{10, 2500, 1e4}, {10, 2500, 1e6}, {1, 50, 1e4}, {1, 50, 1e6},
 			} {
 				b.Run(fmt.Sprintf("run=%d,batch=%d,waiting=%d", shape.run, shape.batch, shape.waiting), func(b *testing.B) {
 					db := open(b, Options{})
 					var p postman
 					letters := make([]store.Letter, 0, shape.batch)
-					send := func(from, to proto.ID) {
-						for range shape.run {
-							if letters = append(letters, p.letter(from, to, envelope)); len(letters) == shape.batch {
+					send := func(from, to proto.ID, run, batch int) {
+						for range run {
+							if letters = append(letters, p.letter(from, to, envelope)); len(letters) == batch {
 								commit(b, db, letters)
 								letters = letters[:0]
 							}
 						}
 					}
-					for i := range shape.waiting / shape.run {
-						send(user(users+i%20_000), user(users+i%19_997))
+					for i := range shape.waiting / 10 {
+						send(user(users+i%20_000), user(users+i%19_997), 10, 2500)
 					}
 					must(b, db.Sweep(b.Context()))
 
@@ -103,7 +104,7 @@ func BenchmarkOffline(b *testing.B) {
 					for b.Loop() {
 						for range each / shape.run {
 							for i, id := range ids {
-								send(ids[(i+1)%users], id)
+								send(ids[(i+1)%users], id, shape.run, shape.batch)
 							}
 						}
 						must(b, db.Sweep(b.Context()))
@@ -163,6 +164,40 @@ func BenchmarkEnrolment(b *testing.B) {
 					}
 				})
 			})
+		})
+	}
+}
+
+// BenchmarkLargeLetters stores 24 MB in commits of 2 MB, delivers it, and wipes it.
+func BenchmarkLargeLetters(b *testing.B) {
+	for _, size := range []int{64 << 10, 499 << 10} {
+		b.Run(fmt.Sprintf("%dKB", size>>10), func(b *testing.B) {
+			db, envelope := sqliteOpener(b)(b, Options{}), bytes.Repeat([]byte("x"), size)
+			const commits = 12
+			ids, letters := make([]proto.ID, 2<<20/size), make([]store.Letter, 2<<20/size)
+			var p postman
+			var storing, delivering time.Duration
+			for b.Loop() {
+				start, _ := spent(b)
+				for range commits {
+					for i := range ids {
+						ids[i] = user(i)
+						letters[i] = p.letter(user(-i), ids[i], envelope)
+					}
+					commit(b, db, letters)
+				}
+				must(b, db.Sweep(b.Context()))
+				stored, _ := spent(b)
+				for collect(b, db, ids...) > 0 {
+					continue
+				}
+				must(b, db.Sweep(b.Context()))
+				end, _ := spent(b)
+				storing, delivering = storing+stored-start, delivering+end-stored
+			}
+			messages := float64(b.N * commits * len(ids))
+			b.ReportMetric(float64(storing)/messages, "store-cpu-ns/msg")
+			b.ReportMetric(float64(delivering)/messages, "deliver-cpu-ns/msg")
 		})
 	}
 }

@@ -125,7 +125,7 @@ func (l *ledger) findPresent(intakes []*intake) error {
 	for _, in := range intakes {
 		queue := in.last.queue
 		in.accepted = make([]*store.Letter, 0, len(in.seqs))
-		if late := slices.DeleteFunc(in.seqs, func(seq store.Seq) bool { return seq > queue.lastSeq }); len(late) > 0 {
+		if late := slices.DeleteFunc(in.seqs, func(seq store.Seq) bool { return seq > queue.stored.lastSeq }); len(late) > 0 {
 			in.present = map[store.Seq]bool{}
 			searches = append(searches, &search{recipient: *in.recipient, queue: queue.key, seqs: late})
 			searchers = append(searchers, in)
@@ -173,7 +173,7 @@ func (l *ledger) admit(letter *store.Letter, b bill) error {
 		waiting := store.Waiting{
 			Share: b.share.usage(), Queue: b.queue.usage(), Sender: b.payer.usage(),
 			Relay: l.totals.used + footprint - paid,
-		}
+		}.And(letter.Elsewhere)
 		if err := waiting.Admit(c.queued, paid, l.maxStorage); err != nil {
 			return err
 		}
@@ -182,7 +182,7 @@ func (l *ledger) admit(letter *store.Letter, b bill) error {
 		b.body.createEnvelope(l, letter, b.payer)
 	}
 	l.count(b, c, +1)
-	b.queue.lastSeq = max(b.queue.lastSeq, letter.Seq)
+	b.queue.latest = max(b.queue.latest, letter.Seq)
 	l.totals.lastSeq = max(l.totals.lastSeq, int64(letter.Seq))
 	return nil
 }

@@ -36,11 +36,14 @@ type DB struct {
 	opts   Options
 	engine engine
 
-	used      atomic.Int64
-	salt      atomic.Pointer[salt] // set before the engine runs any work
-	mayTrash  atomic.Bool
-	failures  atomic.Int64
-	nextAlarm atomic.Int64 // when a failure may be logged again
+	usageLog *usageLog // nil on Postgres
+
+	used            atomic.Int64
+	usedWithoutMail atomic.Int64         // what used was when no letter was last seen to wait
+	salt            atomic.Pointer[salt] // set before the engine runs any work
+	mayTrash        atomic.Bool
+	failures        atomic.Int64
+	nextAlarm       atomic.Int64 // when a failure may be logged again
 
 	stopSweeping context.CancelFunc
 	sweeper      sync.WaitGroup
@@ -48,7 +51,7 @@ type DB struct {
 }
 
 var _ interface {
-	store.Mail
+	store.Tier
 	store.Standings
 	store.Devices
 	store.Secrets
@@ -80,7 +83,7 @@ func (db *DB) load(t tx) error {
 
 func (db *DB) start(e engine) *DB {
 	db.engine = e
-	db.close = sync.OnceValue(func() error { return errors.Join(db.closeTrash(), e.close()) })
+	db.close = sync.OnceValue(func() error { return errors.Join(db.closeTrash(), db.foldUsageLog(context.Background()), e.close()) })
 	ctx, cancel := context.WithCancel(context.Background())
 	db.stopSweeping = cancel
 	ticker := db.opts.Clock.NewTicker(sweepEvery)

@@ -34,6 +34,8 @@ type tx interface {
 	exec(s statement, args ...any)
 	// query calls each for every row, until it returns errEnough. each must not use the tx.
 	query(s statement, each func(row) error, args ...any)
+	// buffer returns empty room for an argument, which must be passed before it is called again.
+	buffer(size int) []byte
 	// wait runs what has been put off, and returns the first error.
 	wait() error
 	// onCommit calls f if the transaction is committed.

@@ -58,7 +58,7 @@ func (db *DB) Import(ctx context.Context, arrivals []Arrival) (outcomes []error,
 		if err := t.wait(); err != nil {
 			return err
 		}
-		within := &DB{opts: db.opts, engine: nested{db.engine, t}}
+		within := &DB{opts: db.opts, engine: nested{db.engine, t}, usageLog: db.usageLog}
 		within.salt.Store(db.salt.Load())
 		var letters []store.Letter
 		for i, a := range arrivals {

@@ -15,6 +15,7 @@ import (
 type ledger struct {
 	tx
 	salt            *salt
+	log             *usageLog // nil on Postgres
 	now, maxStorage int64
 	mayTrash        bool
 
@@ -29,27 +30,17 @@ type ledger struct {
 
 type totals struct{ used, lastSeq, lastParcel, trash int64 }
 
-// account is a row of usage. Changes may be noted before the row is read.
-type account struct {
-	key            accountKey
-	stored, change store.Usage
-	lastSeq        store.Seq
-	touched        bool
-}
-
-func (a *account) usage() store.Usage { return a.stored.Plus(a.change) }
-
-func (a *account) add(messages, bytes int64) {
-	a.change, a.touched = a.change.Plus(store.Usage{Messages: messages, Bytes: bytes}), true
+func (db *DB) newLedger(t tx) *ledger {
+	return &ledger{
+		tx: t, salt: db.salt.Load(), log: db.usageLog, now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
+		accounts: map[accountKey]*account{}, bodies: map[store.BodyID]*body{},
+	}
 }
 
 // withLedger runs work in a transaction with a ledger. Its totals are known after the first wait.
 func (db *DB) withLedger(ctx context.Context, work func(*ledger) error) error {
 	return db.write(ctx, func(t tx) error {
-		l := &ledger{
-			tx: t, salt: db.salt.Load(), now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
-			accounts: map[accountKey]*account{}, bodies: map[store.BodyID]*body{},
-		}
+		l := db.newLedger(t)
 		t.query(`SELECT used, last_seq, last_parcel, trash FROM totals FOR UPDATE`, func(r row) error {
 			l.totals = totals{r.int(0), r.int(1), r.int(2), r.int(3)}
 			l.totalsRead = l.totals
@@ -91,11 +82,18 @@ func (l *ledger) account(key accountKey) *account {
 
 // load reads the accounts and bodies that have been named since the last time.
 func (l *ledger) load() error {
+	var logged map[accountKey]balance
+	if l.log != nil && l.unreadAccounts < len(l.accountsInOrder) {
+		if err := l.log.catchUp(l); err != nil {
+			return err
+		}
+		logged = l.log.balances
+	}
 	for _, a := range l.accountsInOrder[l.unreadAccounts:] {
-		l.query(`SELECT messages, bytes, last_seq FROM usage WHERE account = $1`, func(r row) error {
-			a.stored, a.lastSeq = store.Usage{Messages: r.int(0), Bytes: r.int(1)}, store.Seq(r.int(2))
-			return nil
-		}, int64(a.key))
+		var known bool
+		if a.stored, known = logged[a.key]; !known {
+			a.stored.read(l, a.key)
+		}
 	}
 	for _, b := range l.unreadBodies {
 		b.read(l)
@@ -114,9 +112,7 @@ func (l *ledger) save() error {
 	if err := l.load(); err != nil { // the payers of bodies that went
 		return err
 	}
-	for _, a := range l.accountsInOrder {
-		a.save(l)
-	}
+	l.saveAccounts()
 	if l.totals != l.totalsRead {
 		l.exec(`UPDATE totals SET used = $1, last_seq = $2, last_parcel = $3, trash = $4`,
 			l.totals.used, l.totals.lastSeq, l.totals.lastParcel, l.totals.trash)
@@ -124,16 +120,15 @@ func (l *ledger) save() error {
 	return nil
 }
 
-func (a *account) save(t tx) {
-	key, u := int64(a.key), a.usage()
-	switch none := (store.Usage{}); {
-	case !a.touched:
-	case u == none:
-		t.exec(`DELETE FROM usage WHERE account = $1`, key)
-	case a.stored == none:
-		t.exec(`INSERT INTO usage VALUES ($1, $2, $3, $4)`, key, u.Messages, u.Bytes, int64(a.lastSeq))
-	default:
-		t.exec(`UPDATE usage SET messages = $2, bytes = $3, last_seq = $4 WHERE account = $1`, key, u.Messages, u.Bytes, int64(a.lastSeq))
+func (l *ledger) saveAccounts() {
+	if l.log != nil {
+		l.log.record(l, l.accountsInOrder)
+		return
+	}
+	for _, a := range l.accountsInOrder {
+		if a.touched {
+			a.balance().write(l, a.key)
+		}
 	}
 }
 

@@ -94,7 +94,7 @@ func (l *ledger) insertParcels(queue accountKey, letters []*store.Letter) {
 			}
 			size += encodedSize(letters[n])
 		}
-		p := parcel{letters: make([]byte, 0, size)}
+		p := parcel{letters: l.buffer(size)}
 		for _, letter := range letters[:n] {
 			p.add(letter)
 		}

@@ -57,6 +57,8 @@ func (t *postgresTx) query(s statement, each func(row) error, args ...any) {
 	})
 }
 
+func (t *postgresTx) buffer(size int) []byte { return make([]byte, 0, size) }
+
 func (t *postgresTx) wait() error {
 	if t.err == nil && t.batch.Len() > 0 {
 		t.err = t.conn.SendBatch(t.ctx, t.batch).Close()

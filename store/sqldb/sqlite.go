@@ -171,7 +171,7 @@ func (e *sqliteEngine) emptyLog(c *sqliteConn) error {
 	if _, _, err := c.WALCheckpoint("main", sqlite3.CHECKPOINT_TRUNCATE); err != nil {
 		return err
 	}
-	e.scrubbedAt = changes
+	e.scrubbedAt, c.room = changes, nil
 	return c.ReleaseMemory() // Cached pages are not wiped, and would bring their copies to the next log.
 }
 

@@ -3,6 +3,7 @@ package sqldb
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -16,6 +17,7 @@ type sqliteConn struct {
 	*sqlite3.Conn
 	outcome
 	prepared map[statement]*sqlite3.Stmt
+	room     []byte
 }
 
 // transact runs work between begin and COMMIT.
@@ -37,6 +39,12 @@ func (c *sqliteConn) transact(begin statement, work func(tx) error) error {
 }
 
 func (c *sqliteConn) wait() error { return c.err }
+
+// buffer returns the same memory each time, since SQLite copies what is bound.
+func (c *sqliteConn) buffer(size int) []byte {
+	c.room = slices.Grow(c.room, size)
+	return c.room
+}
 
 func (c *sqliteConn) exec(s statement, args ...any) {
 	if stmt := c.bind(s, args); stmt != nil {

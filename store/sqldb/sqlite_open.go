@@ -49,6 +49,7 @@ func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
 		return nil, fmt.Errorf("cannot open the database %s: %w", path, err)
 	}
 	db.mayTrash.Store(true)
+	db.usageLog = new(usageLog)
 	return db.start(e), nil
 }
 

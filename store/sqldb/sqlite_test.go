@@ -63,15 +63,14 @@ func TestMailSurvivesInPrivateFilesOfAnyName(t *testing.T) {
 			t.Errorf("%s has mode %v", info.Name(), info.Mode())
 		}
 	}
-	crashed := t.TempDir()
-	must(t, os.CopyFS(crashed, os.DirFS(filepath.Dir(path))))
+	crashed := crashCopy(t, path)
 	used := db.Used()
 	must(t, db.Close())
 	_, err := db.Fetch(t.Context(), nil)
 	is(t, err, store.ErrUnavailable)
 	is(t, db.Unblock(t.Context(), user(1)), store.ErrUnavailable)
 
-	for _, path := range []string{path, filepath.Join(crashed, filepath.Base(path))} {
+	for _, path := range []string{path, crashed} {
 		db = opened(t)(OpenSQLite(t.Context(), path, Options{}))
 		seq, err := db.LastSeq(t.Context())
 		if must(t, err); seq != letter.Seq || db.Used() != used || collect(t, db, user(2)) != 1 {
@@ -98,9 +97,9 @@ func TestDeliveredAndExpiredMailLeavesTheFiles(t *testing.T) {
 	})
 
 	collect(t, db, user(5))
+	must(t, db.foldUsageLog(t.Context()))
 	for _, table := range []statement{"labels", "usage", "bodies", "envelopes"} {
-		var rows int64
-		if must(t, db.get(t.Context(), "SELECT count(*) FROM "+table, intInto(&rows))); rows != 0 {
+		if rows := rowsOf(t, db, table); rows != 0 {
 			t.Errorf("%s keeps %d rows", table, rows)
 		}
 	}
@@ -312,7 +311,7 @@ func TestStatementsUseIndexes(t *testing.T) {
 	}
 }
 
-var scansByDesign = regexp.MustCompile(`sqlite_schema|FROM trash ORDER BY`)
+var scansByDesign = regexp.MustCompile(`sqlite_schema|FROM (trash|usage_log) ORDER BY`)
 
 func TestSettlingStartsALongLogAfresh(t *testing.T) {
 	path := tempPath(t)

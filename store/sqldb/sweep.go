@@ -46,7 +46,7 @@ func (db *DB) sweepOn(ctx context.Context, ticker clockwork.Ticker) {
 func (db *DB) Sweep(ctx context.Context) error {
 	for {
 		more, err := db.work(ctx, chores, sweepEvery)
-		if err = errors.Join(err, db.explain(ctx, db.engine.scrub(ctx))); err != nil || !more {
+		if err = errors.Join(err, db.foldUsageLog(ctx), db.explain(ctx, db.engine.scrub(ctx))); err != nil || !more {
 			return err
 		}
 	}

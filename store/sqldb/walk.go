@@ -39,7 +39,19 @@ func (db *DB) Walk(ctx context.Context, visit func([]store.Letter) error) error 
 func (db *DB) CountLetters(ctx context.Context) (int64, error) {
 	const accountsOfALetter = 3 // its share, its queue and its payer
 	var n int64
-	err := db.get(ctx, `SELECT CAST(sum(messages) AS BIGINT) FROM usage`, intInto(&n))
+	err := db.read(ctx, func(t tx) error {
+		var log usageLog
+		t.query(`SELECT CAST(sum(messages) AS BIGINT) FROM usage`, intInto(&n))
+		err := log.catchUp(t)
+		for key, logged := range log.balances {
+			n += logged.Messages
+			t.query(`SELECT messages FROM usage WHERE account = $1`, func(r row) error {
+				n -= r.int(0)
+				return nil
+			}, int64(key))
+		}
+		return err
+	})
 	return n / accountsOfALetter, err
 }
 

@@ -12,7 +12,7 @@ import (
 
 // Durable is a store that keeps everything but blobs.
 type Durable interface {
-	store.Mail
+	store.Tier
 	store.Standings
 	store.Devices
 	store.Secrets
@@ -31,6 +31,7 @@ func Letters(t *testing.T, open Open[Durable]) {
 	suite[Durable]{
 		"a nuke passes quotas and replaces another": nukePassesAndReplaces,
 		"a broadcast is counted once":               broadcastIsCountedOnce,
+		"what waits beside a letter is told":        besideIsTold,
 		"the sweep frees quota":                     sweepFreesQuota,
 		"a page passes many skipped letters":        pagePassesManySkipped,
 	}.run(t, open, unlimited)
@@ -129,4 +130,28 @@ func limitsRelay(r *durableRig) {
 	r.put(r.letter(alice, bob))
 	r.is(r.store.Reserve(r.ctx, r.reservation(carol, 9*megabyte)), store.ErrStorageFull)
 	r.must(r.store.Reserve(r.ctx, r.reservation(carol, 7*megabyte)))
+}
+
+func besideIsTold(r *durableRig) {
+	asked := []store.Letter{r.letter(alice, bob), r.letter(alice, bob), r.letter(carol, bob), r.letter(alice, carol), r.letter(bob, alice)}
+	beside := func() []store.Waiting {
+		waiting, err := r.store.Beside(r.ctx, asked)
+		r.must(err)
+		return append(waiting, make([]store.Waiting, len(asked)-len(waiting))...)
+	}
+	stored := []store.Letter{r.sized(alice, bob, 10), r.sized(carol, bob, 200), r.sized(alice, ID(7), 3000)}
+	one := func(bytes int64) store.Usage { return store.Usage{Messages: 1, Bytes: bytes} }
+	bobs, alices := one(10).Plus(one(200)), one(10).Plus(one(3000))
+	for range 2 {
+		equal(r, "beside a letter in an empty store", beside()[0], store.Waiting{})
+		r.put(stored...)
+		got := beside()
+		for i, want := range []store.Waiting{
+			{Share: one(10), Queue: bobs, Sender: alices}, {Share: one(10), Queue: bobs, Sender: alices},
+			{Share: one(200), Queue: bobs, Sender: one(200)}, {Sender: alices}, {},
+		} {
+			equal(r, "beside a letter", got[i], want)
+		}
+		r.remove(stored...)
+	}
 }
