@@ -93,11 +93,7 @@ func newBatch(letters []store.Letter, refusals []error, now, maxStorage int64) *
 			e.fate = needless
 			continue
 		}
-		q := queues[letter.Recipient]
-		if q == nil {
-			q = &queue{keys: queueKeys(letter.Recipient), total: total{stored: supposedQueue}, shares: make(map[tag]*total)}
-			queues[letter.Recipient], b.open = q, append(b.open, q)
-		}
+		q := b.queueOf(queues, letter.Recipient)
 		e.header, e.letter, e.queue = headerOf(letter), letter, q
 		q.entries = append(q.entries, e)
 	}
@@ -111,6 +107,25 @@ func newBatch(letters []store.Letter, refusals []error, now, maxStorage int64) *
 	return b
 }
 
+// queueOf returns a recipient's queue from known, or opens it.
+func (b *batch) queueOf(known map[proto.ID]*queue, recipient proto.ID) *queue {
+	q := known[recipient]
+	if q == nil {
+		q = &queue{keys: queueKeys(recipient), total: total{stored: supposedQueue}, shares: make(map[tag]*total)}
+		known[recipient], b.open = q, append(b.open, q)
+	}
+	return q
+}
+
+func (q *queue) shareOf(sender tag) *total {
+	share := q.shares[sender]
+	if share == nil {
+		share = &total{stored: supposedShare}
+		q.shares[sender] = share
+	}
+	return share
+}
+
 // arrange sorts the entries, sets repeats aside, and gives the rest their shares.
 func (q *queue) arrange() {
 	slices.SortStableFunc(q.entries, func(a, b *entry) int { return cmp.Compare(a.seq, b.seq) })
@@ -120,10 +135,7 @@ func (q *queue) arrange() {
 			e.twin, e.queue = distinct[n-1], nil
 			continue
 		}
-		if e.share = q.shares[e.sender]; e.share == nil {
-			e.share = &total{stored: supposedShare}
-			q.shares[e.sender] = e.share
-		}
+		e.share = q.shareOf(e.sender)
 		distinct = append(distinct, e)
 	}
 	q.entries = distinct
@@ -166,7 +178,7 @@ func (b *batch) admit() {
 		amount, paid := store.Usage{Messages: 1, Bytes: int64(e.size)}, payers[e.payer]
 		if !q.settled && !e.letter.Forced {
 			waiting := store.Waiting{Share: e.share.planned, Queue: q.total.planned, Sender: paid, Relay: relay + e.footprint() - amount.Bytes}
-			e.refusal = waiting.Admit(amount.Bytes, amount.Bytes, b.maxStorage)
+			e.refusal = waiting.And(e.letter.Elsewhere).Admit(amount.Bytes, amount.Bytes, b.maxStorage)
 		}
 		if e.refusal != nil && !q.inspected {
 			q.doubtful = true // it may yet be admitted, so later letters must leave room for it

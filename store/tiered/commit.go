@@ -10,7 +10,7 @@ import (
 	"wiltkey-relay/store/redis"
 )
 
-// Commit implements store.Mail. It leaves SQL alone if Redis takes all letters and has all that is
+// Commit implements store.Mail. It writes nothing to SQL if Redis takes all letters and has all that is
 // to be removed.
 func (m *Mail) Commit(ctx context.Context, letters []store.Letter, removals []store.Removal) ([]error, error) {
 	refusals := m.putFast(ctx, letters)
@@ -40,7 +40,7 @@ func (m *Mail) Commit(ctx context.Context, letters []store.Letter, removals []st
 		return refusals, fastErr
 	}
 
-	durableRefusals, err := m.durable.Commit(ctx, pick(letters, left), durableRemovals)
+	durableRefusals, err := m.durable.Commit(ctx, m.besideFast(ctx, pick(letters, left)), durableRemovals)
 	for i, refusal := range durableRefusals {
 		refusals[left[i]] = refusal
 	}
@@ -65,10 +65,35 @@ func (m *Mail) putFast(ctx context.Context, letters []store.Letter) []error {
 			m.inFast.add(letter.Recipient, letter.Seq)
 		}
 	}
-	for i, refusal := range m.fast.Put(ctx, pick(letters, chosen)) {
+	for i, refusal := range m.fast.Put(ctx, beside(ctx, m.durable, pick(letters, chosen))) {
 		refusals[chosen[i]] = refusal
 	}
 	return refusals
+}
+
+// besideFast spares Redis the question while it is empty and gets no mail.
+func (m *Mail) besideFast(ctx context.Context, letters []store.Letter) []store.Letter {
+	if last := m.sample.Load(); last.short && last.waiting.Messages == 0 {
+		return letters
+	}
+	return beside(ctx, m.fast, letters)
+}
+
+// beside returns letters that know what waits beside them in the other tier. One that cannot be
+// reached counts as empty, so that its outage refuses no mail.
+func beside(ctx context.Context, other store.Tier, letters []store.Letter) []store.Letter {
+	if !other.Healthy() || !slices.ContainsFunc(letters, func(l store.Letter) bool { return !l.Forced && l.Kind != store.Nuke }) {
+		return letters
+	}
+	waiting, _ := other.Beside(ctx, letters)
+	if !slices.ContainsFunc(waiting, func(w store.Waiting) bool { return w != store.Waiting{} }) {
+		return letters
+	}
+	letters = slices.Clone(letters)
+	for i := range letters {
+		letters[i].Elsewhere = &waiting[i]
+	}
+	return letters
 }
 
 // pick returns the elements at the given indices, which ascend.

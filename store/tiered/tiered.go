@@ -3,11 +3,10 @@
 // Plain messages go to Redis. Nukes, claims and shared bodies go to SQL, and so does all mail while
 // Redis is unreachable or memory is short. Letters never move: a page is merged from both tiers.
 //
-// Each tier applies the quotas, exactly, to the mail that it holds, and a letter that one refuses is
-// not offered to the other. The limits on a share, a queue and a sender therefore hold as stated
-// while that mail is in one tier, and the sum of both never passes twice the limit. The relay's
-// limit holds for the sum if each tier's MaxStorage leaves out what the other holds; Stats tells
-// what Redis held at most a second ago.
+// Each tier applies the quotas to what it holds plus what the other held a moment before, and a
+// letter that one refuses is not offered to the other. While a tier is unreachable its mail is not
+// counted. The relay's limit holds for the sum if each tier's MaxStorage leaves out what the other
+// holds; Stats tells what Redis held at most a second ago.
 //
 // A write that Redis leaves unanswered is repeated in SQL, so a letter may be in both tiers. It is
 // returned once and removed from both. Only a copy that this process has neither written nor read
@@ -31,7 +30,7 @@ import (
 // Options names the tiers, which the caller closes after the Mail.
 type Options struct {
 	Fast    *redis.Store
-	Durable store.Mail
+	Durable store.Tier
 	// ThresholdPercent is the use of memory from which new mail goes to SQL; with 0, all does.
 	// Mail returns to Redis below nine tenths of it.
 	ThresholdPercent int
@@ -45,7 +44,7 @@ type Options struct {
 // Mail is store.Mail over both tiers. It is safe for concurrent use.
 type Mail struct {
 	fast    *redis.Store
-	durable store.Mail
+	durable store.Tier
 
 	// inFast covers what this process has sent to Redis or read from it. inDurable covers the plain
 	// messages that it has sent to SQL, or read from both tiers.

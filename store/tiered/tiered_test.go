@@ -1,6 +1,7 @@
 package tiered_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -297,5 +298,70 @@ func TestLocalMemoryHasHysteresis(t *testing.T) {
 		if r.Stats().UsingRedis != step.redis {
 			t.Fatalf("wrong tier at %d%%", step.percent)
 		}
+	}
+}
+
+// flood offers n letters from alice to bob, as address changes them, and returns the first refusal.
+func (r *rig) flood(mail store.Mail, first store.Seq, n int, size int64, address func(i int, l *store.Letter)) (stored int, refusal error) {
+	r.t.Helper()
+	letters := make([]store.Letter, n)
+	for i := range letters {
+		letters[i] = store.Letter{
+			Recipient: bob, Sender: alice, Payer: alice, Seq: first + store.Seq(i),
+			Expires: r.clock.Now().Add(proto.Hold).Unix(), Envelope: proto.Text("hi"), Size: size,
+		}
+		address(int(first)+i, &letters[i])
+	}
+	refusals, err := mail.Commit(r.t.Context(), letters, nil)
+	r.must(err)
+	for i := range letters {
+		if refusal = cmp.Or(refusal, refusals[i]); refusals[i] == nil {
+			stored++
+		}
+	}
+	return stored, refusal
+}
+
+func TestQuotasCountBothTiers(t *testing.T) {
+	const mb = 1 << 20
+	for name, c := range map[string]struct {
+		limit   int
+		size    int64
+		address func(int, *store.Letter)
+		want    error
+	}{
+		"a share's messages": {1000, 2, func(int, *store.Letter) {}, store.ErrShareFull},
+		"a share's bytes":    {64, mb, func(int, *store.Letter) {}, store.ErrShareFull},
+		"a queue":            {128, mb, func(i int, l *store.Letter) { l.Sender[1] = byte(i % 4) }, store.ErrQueueFull},
+		"a sender":           {256, mb, func(i int, l *store.Letter) { l.Recipient[1] = byte(i % 16) }, store.ErrSenderFull},
+	} {
+		for first, percent := range map[string]int64{"Redis": 100, "SQL": 0} {
+			t.Run(name+", first in "+first, func(t *testing.T) {
+				r := newRig(t, servicetest.Redis(t))
+				r.localPercent.Store(100 - percent)
+				r.restart()
+				before, _ := r.flood(r, 1, c.limit*3/4, c.size, c.address)
+				r.localPercent.Store(percent)
+				r.awaitRedis(percent == 0)
+				if after, refusal := r.flood(r, 10_000, c.limit, c.size, c.address); before+after != c.limit || !errors.Is(refusal, c.want) {
+					t.Fatalf("%d and %d letters were stored, and then: %v", before, after, refusal)
+				}
+				if stored, err := r.flood(r, 20_000, 1, 2, func(_ int, l *store.Letter) { l.Sender, l.Payer = bob, bob }); stored != 1 {
+					t.Fatalf("a friend is locked out: %v", err)
+				}
+			})
+		}
+	}
+}
+
+func TestQuotasCountBothTiersWithinOneCommit(t *testing.T) {
+	r := newRig(t, servicetest.Redis(t))
+	stored, refusal := r.flood(r, 0, 1200, 2, func(i int, l *store.Letter) {
+		if l.Seq++; i >= 600 {
+			l.Body = store.BodyID{1} // which Redis does not take
+		}
+	})
+	if stored != 1000 || !errors.Is(refusal, store.ErrShareFull) {
+		t.Fatalf("%d letters were stored, and then: %v", stored, refusal)
 	}
 }
