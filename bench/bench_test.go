@@ -3,7 +3,9 @@
 package main
 
 import (
+	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -75,6 +77,39 @@ func TestFaultyDeliveryFailsTheRun(t *testing.T) {
 		if !strings.Contains(run.Error, want) || run.Figures != nil {
 			t.Errorf("want %q and no figures, got %+v", want, run)
 		}
+	}
+}
+
+func TestAServiceThatCannotBeMeasuredIsNotFree(t *testing.T) {
+	const noSuchProcess = 1 << 22 // Linux's ids are below this
+	for pid, measured := range map[int]bool{os.Getpid(): true, noSuchProcess: false} {
+		s := services{foreign: []int{pid}}
+		if used, err := s.addTo(proc.Usage{}); (err == nil) != measured || (used.Services > 0) != measured {
+			t.Errorf("process %d: got %+v, %v", pid, used, err)
+		}
+	}
+}
+
+func TestRestartFailsIfTheRelayComesBackEmpty(t *testing.T) {
+	o, err := parseOptions([]string{"restart", "-peers", "relay", "-scale", "0.001"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	cores, err := proc.Cores()
+	l := &lab{options: o, scratch: t.TempDir(), allCores: cores}
+	if err := errors.Join(err, l.buildRelay(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	if run := l.try(t.Context(), restart, o.peers[0]); run.Error != "" {
+		t.Fatal(run.Error)
+	}
+	forgetful := restart
+	forgetful.run = func(t *trial) {
+		t.env, t.engine.Patience = []string{"WK_DATA_DIR=" + filepath.Join(t.folder, "empty")}, time.Second
+		restart.run(t)
+	}
+	if run := l.try(t.Context(), forgetful, o.peers[0]); run.Error == "" {
+		t.Error("a relay that came back empty passed")
 	}
 }
 

@@ -4,19 +4,17 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
-	"strings"
 
 	"github.com/shirou/gopsutil/v4/cpu"
 	"golang.org/x/sys/unix"
 
 	"wiltkey-relay/bench/proc"
+	"wiltkey-relay/bench/stage"
 )
 
 const natsVersion = "v2.15.3"
@@ -24,10 +22,10 @@ const natsVersion = "v2.15.3"
 // lab is what all runs share: programs, cores and a scratch folder. One goroutine uses it.
 type lab struct {
 	*options
-	cache, scratch string
-	allCores       []int // the load has the last
-	relayPath      string
-	natsPath       string
+	scratch   string
+	allCores  []int // the load has the last
+	relayPath string
+	natsPath  string
 }
 
 func newLab(o *options) (*lab, error) {
@@ -38,26 +36,19 @@ func newLab(o *options) (*lab, error) {
 	if need := max(2, o.cores); len(cores) < need {
 		return nil, fmt.Errorf("%d cores are needed, and %d can be used", need, len(cores))
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
+	l := &lab{options: o, allCores: cores}
+	if l.scratch, err = stage.Scratch(o.dir); err != nil {
 		return nil, err
-	}
-	l := &lab{options: o, cache: filepath.Join(cache, "wiltkey-bench"), allCores: cores}
-	parent := l.cache
-	if o.dir != "" {
-		if parent, err = filepath.Abs(o.dir); err != nil {
-			return nil, err
-		}
 	}
 	var disk unix.Statfs_t
-	if err := errors.Join(os.MkdirAll(parent, 0o700), unix.Statfs(parent, &disk)); err != nil {
+	if err = unix.Statfs(l.scratch, &disk); err == nil && disk.Type == unix.TMPFS_MAGIC {
+		err = fmt.Errorf("%s is in memory, where storing costs nothing: name a folder on a disk with -dir", filepath.Dir(l.scratch))
+	}
+	if err != nil {
+		l.close()
 		return nil, err
 	}
-	if disk.Type == unix.TMPFS_MAGIC {
-		return nil, fmt.Errorf("%s is in memory, where storing costs nothing: name a folder on a disk with -dir", parent)
-	}
-	l.scratch, err = os.MkdirTemp(parent, "run-")
-	return l, err
+	return l, nil
 }
 
 func (l *lab) close() { _ = os.RemoveAll(l.scratch) }
@@ -72,26 +63,21 @@ func (l *lab) buildRelay(ctx context.Context) (err error) {
 	}
 	progress("building the relay\n")
 	l.relayPath = filepath.Join(l.scratch, "wiltkey-relay")
-	return goTool(ctx, nil, "build", "-o", l.relayPath, "wiltkey-relay")
+	return stage.Build(ctx, l.relayPath)
 }
 
 func (l *lab) installNATS(ctx context.Context) error {
-	folder := filepath.Join(l.cache, "nats-"+natsVersion)
+	cache, err := stage.Cache()
+	if err != nil {
+		return err
+	}
+	folder := filepath.Join(cache, "nats-"+natsVersion)
 	l.natsPath = filepath.Join(folder, "nats-server")
 	if _, err := os.Stat(l.natsPath); err == nil {
 		return nil
 	}
 	progress("installing nats-server %s into %s\n", natsVersion, folder)
-	return goTool(ctx, []string{"GOBIN=" + folder}, "install", "github.com/nats-io/nats-server/v2@"+natsVersion)
-}
-
-func goTool(ctx context.Context, env []string, args ...string) error {
-	cmd := exec.CommandContext(ctx, "go", args...)
-	cmd.Env, cmd.Stderr = append(append(os.Environ(), "CGO_ENABLED=0"), env...), os.Stderr
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("go %s: %w", strings.Join(args, " "), err)
-	}
-	return nil
+	return stage.Go(ctx, []string{"GOBIN=" + folder}, "install", "github.com/nats-io/nats-server/v2@"+natsVersion)
 }
 
 // becomeLoad confines this process to the load's core, and keeps its collector out of the way.

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"wiltkey-relay/bench/load"
+	"wiltkey-relay/bench/stage"
 	"wiltkey-relay/bench/wire"
 	"wiltkey-relay/proto"
 )
@@ -75,15 +76,9 @@ func parseOptions(args []string) (*options, error) {
 		flags.PrintDefaults()
 	}
 
-	var names []string
-	for { // flags may follow workloads
-		if err := flags.Parse(args); err != nil {
-			return nil, err
-		}
-		if flags.NArg() == 0 {
-			break
-		}
-		names, args = append(names, flags.Arg(0)), flags.Args()[1:]
+	names, err := stage.ParseNames(flags, args)
+	if err != nil {
+		return nil, err
 	}
 	var workloadErr, peerErr, targetErr error
 	if o.target != "" {

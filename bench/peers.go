@@ -17,6 +17,7 @@ import (
 	"wiltkey-relay/bench/load"
 	"wiltkey-relay/bench/proc"
 	"wiltkey-relay/bench/report"
+	"wiltkey-relay/bench/stage"
 )
 
 const (
@@ -88,13 +89,8 @@ func (t *trial) launchRelay(folder string, settings ...string) error {
 	}
 	t.admin = admin
 	return t.launch(t.cores, func(addr netip.AddrPort) proc.Spec {
-		return proc.Spec{Path: t.relayPath, Env: slices.Concat([]string{
-			"WK_BIND=" + addr.Addr().String(),
-			fmt.Sprint("PORT=", addr.Port()),
-			"WK_ADMIN_ADDR=" + admin.String(),
-			"WK_DATA_DIR=" + filepath.Join(t.folder, folder),
-			"WK_ISSUANCE_DIFFICULTY=1",
-		}, settings, t.workload.relayEnv, t.env)}
+		own := stage.Settings(addr, admin.String(), filepath.Join(t.folder, folder))
+		return proc.Spec{Path: t.relayPath, Env: slices.Concat(own, settings, t.workload.relayEnv, t.env)}
 	})
 }
 

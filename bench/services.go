@@ -4,6 +4,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/shirou/gopsutil/v4/process"
@@ -20,7 +21,9 @@ type services struct {
 	last map[int]proc.Usage
 }
 
-func (s *services) addTo(usage proc.Usage) proc.Usage {
+// addTo fails for a process of the caller's that it cannot measure, which would otherwise cost nothing.
+// Children come and go.
+func (s *services) addTo(usage proc.Usage) (proc.Usage, error) {
 	pids := slices.Clone(s.foreign)
 	for _, pid := range s.foreign {
 		children, _ := (&process.Process{Pid: int32(pid)}).Children() // most have none
@@ -38,12 +41,14 @@ func (s *services) addTo(usage proc.Usage) proc.Usage {
 		if u, err := proc.Total(proc.Attach(pid)); err == nil {
 			u.Services, u.RSS, u.PeakRSS = u.CPU, 0, 0
 			s.last[pid] = u
+		} else if slices.Contains(s.foreign, pid) {
+			return usage, fmt.Errorf("-count: %w", err)
 		}
 	}
 	for _, u := range s.last {
 		usage = usage.Plus(u)
 	}
-	return usage
+	return usage, nil
 }
 
 func (s *services) close() (err error) {

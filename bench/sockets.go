@@ -113,5 +113,9 @@ var restart = workload{
 		e.Fail(startRelay(t))
 		t.record("back after", "s", time.Since(began).Seconds())
 		t.record("stopped after", "s", stopped.Sub(began).Seconds())
+		// A stop that dropped the mail would be the quickest.
+		e.Move(users, t.endpoint)
+		e.Join(users, loginsAtOnce)
+		e.Drain()
 	},
 }

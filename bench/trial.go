@@ -99,7 +99,9 @@ func (t *trial) enrol(users []*load.User) {
 func (t *trial) usage() proc.Usage {
 	usage, err := proc.Total(t.processes...)
 	t.engine.Fail(err)
-	return t.services.addTo(usage)
+	usage, err = t.services.addTo(usage)
+	t.engine.Fail(err)
+	return usage
 }
 
 // measure warms the server up under the pace that is set, and runs for the measured time. It

@@ -106,7 +106,10 @@ func killNode(ctx context.Context, w *world, f fault) error {
 }
 
 func stopNode(ctx context.Context, w *world, f fault) error {
-	return w.restart(ctx, f, history.Refusing, func(node *stage.Node) error { return node.Stop(ctx) })
+	return w.restart(ctx, f, history.Refusing, func(node *stage.Node) error {
+		_, err := node.Stop(ctx)
+		return err
+	})
 }
 
 func (w *world) restart(ctx context.Context, f fault, effect history.Effect, end func(*stage.Node) error) error {

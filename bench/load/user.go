@@ -100,6 +100,16 @@ func (e *Engine) Leave(users []*User) {
 	e.each("sockets not closed by the server", users, len(users), (*User).leave)
 }
 
+// Move resets the sockets of users, with all that they have not read, and gives them another endpoint.
+func (e *Engine) Move(users []*User, to Endpoint) {
+	for _, u := range users {
+		if u.socket != nil && u.socket.fd >= 0 {
+			u.socket.reset()
+		}
+		u.state, u.Endpoint = away, to
+	}
+}
+
 // Visit has a user who is away log in and leave at once, and then calls done.
 func (u *User) Visit(done func()) { u.join(func() { u.leave(done) }) }
 

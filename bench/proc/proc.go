@@ -45,7 +45,7 @@ func Attach(pid int) *Process { return &Process{pid: pid} }
 // Start runs a program that sees only its cores from its first instruction, and that dies with the
 // caller.
 func Start(spec Spec) (*Process, error) {
-	log, err := os.Create(filepath.Join(spec.Dir, filepath.Base(spec.Path)+".log"))
+	log, err := os.CreateTemp(spec.Dir, filepath.Base(spec.Path)+"-*.log") // two relays may share a folder
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +63,9 @@ func Start(spec Spec) (*Process, error) {
 	}()
 	return p, nil
 }
+
+// Pid is the process's id.
+func (p *Process) Pid() int { return p.pid }
 
 // FreeAddr returns a loopback address on which nothing listens.
 func FreeAddr() (netip.AddrPort, error) {

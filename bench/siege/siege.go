@@ -73,7 +73,7 @@ func (results Results) String() string {
 }
 
 // Main is the siege subcommand.
-func Main(ctx context.Context, args []string) error {
+func Main(ctx context.Context, args []string) (err error) {
 	var o Options
 	flags := o.Flags("siege")
 	flags.Float64Var(&o.Scale, "scale", 1, "multiply the number of besiegers by this")
@@ -85,14 +85,8 @@ func Main(ctx context.Context, args []string) error {
 		}
 		flags.PrintDefaults()
 	}
-	for ; len(args) > 0; args = args[1:] { // flags and names in any order
-		if err := flags.Parse(args); err != nil {
-			return err
-		}
-		if args = flags.Args(); len(args) == 0 {
-			break
-		}
-		o.Names = append(o.Names, strings.ToLower(args[0]))
+	if o.Names, err = stage.ParseNames(flags, args); err != nil {
+		return err
 	}
 	o.Length = time.Duration(*seconds * float64(time.Second))
 	results, err := Run(ctx, o)

@@ -118,7 +118,8 @@ func Run(ctx context.Context, o Options) (r Result, err error) {
 		return r, err
 	}
 	r.Delivery, r.Trends = history.Check(record), trends(r.Samples)
-	return r, node.Stop(ctx)
+	_, err = node.Stop(ctx)
+	return r, err
 }
 
 func (r *Result) churn(ctx context.Context, o Options, node *stage.Node, phones *crowd.Crowd) error {

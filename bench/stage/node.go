@@ -8,8 +8,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"wiltkey-relay/bench/proc"
@@ -25,8 +23,15 @@ type Node struct {
 	env            []string
 	starts         int
 	process        *proc.Process // nil while it is down
-	pid            int
 	addr           atomic.Pointer[netip.AddrPort]
+}
+
+// Settings are those of every relay that the bench starts.
+func Settings(addr netip.AddrPort, admin, dataDir string) []string {
+	return []string{
+		"WK_BIND=" + addr.Addr().String(), fmt.Sprint("PORT=", addr.Port()), "WK_ADMIN_ADDR=" + admin,
+		"WK_DATA_DIR=" + dataDir, "WK_ISSUANCE_DIFFICULTY=1",
+	}
 }
 
 // Node prepares a relay with these settings, as NAME=value.
@@ -56,13 +61,10 @@ func (n *Node) Start(ctx context.Context) error {
 		return err
 	}
 	// The relay sizes itself by its cgroup as it starts, so a shell joins that and then becomes the relay.
-	const script = `echo $$ >pid && { [ -z "$1" ] || echo $$ >"$1"; } && exec "$0"`
+	const script = `{ [ -z "$1" ] || echo $$ >"$1"; } && exec "$0"`
 	n.process, err = proc.Start(proc.Spec{
 		Path: "/bin/sh", Args: []string{"-c", script, n.binary, n.Cgroup}, Dir: dir, Cores: cores,
-		Env: append([]string{
-			"WK_BIND=" + addr.Addr().String(), fmt.Sprint("PORT=", addr.Port()), "WK_ADMIN_ADDR=off",
-			"WK_DATA_DIR=" + n.DataDir(), "WK_ISSUANCE_DIFFICULTY=1",
-		}, n.env...),
+		Env: append(Settings(addr, "off", n.DataDir()), n.env...),
 	})
 	if err != nil {
 		return err
@@ -70,23 +72,18 @@ func (n *Node) Start(ctx context.Context) error {
 	if err := n.process.AwaitPort(ctx, addr); err != nil {
 		return n.explain(err)
 	}
-	pid, err := os.ReadFile(filepath.Join(dir, "pid"))
-	if err != nil {
-		return err
-	}
-	n.pid, err = strconv.Atoi(strings.TrimSpace(string(pid)))
 	n.addr.Store(&addr)
-	return err
+	return nil
 }
 
-// Stop sends SIGTERM, and fails unless the relay shuts down cleanly.
-func (n *Node) Stop(ctx context.Context) error {
+// Stop sends SIGTERM, and fails unless the relay shuts down cleanly. It returns all that the relay has used.
+func (n *Node) Stop(ctx context.Context) (proc.Usage, error) {
 	n.addr.Store(nil)
 	defer n.Kill()
 	if err := n.process.Stop(ctx); err != nil {
-		return n.explain(err)
+		return proc.Usage{}, n.explain(err)
 	}
-	return nil
+	return proc.Total(n.process)
 }
 
 // Kill ends the relay as a crash would, if it runs.
@@ -110,7 +107,7 @@ func (n *Node) Usage() (proc.Usage, error) {
 
 // Descriptors counts the files and sockets that a started relay has open.
 func (n *Node) Descriptors() (int, error) {
-	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", n.pid))
+	open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", n.process.Pid()))
 	return len(open), err
 }
 

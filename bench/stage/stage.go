@@ -12,6 +12,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 )
 
 // Options are what every harness can be told.
@@ -38,6 +40,16 @@ func (o *Options) Flags(name string) *flag.FlagSet {
 	return flags
 }
 
+// ParseNames parses flags that may stand before, between and after names, and returns the names.
+func ParseNames(flags *flag.FlagSet, args []string) (names []string, err error) {
+	for {
+		if err := flags.Parse(args); err != nil || flags.NArg() == 0 {
+			return names, err
+		}
+		names, args = append(names, strings.ToLower(flags.Arg(0))), flags.Args()[1:]
+	}
+}
+
 // Sayf reports progress.
 func (o *Options) Sayf(format string, args ...any) { fmt.Fprintf(o.Progress, format+"\n", args...) }
 
@@ -58,24 +70,11 @@ type Stage struct {
 
 // Open makes the scratch folder, and builds the relay unless one was named.
 func Open(ctx context.Context, o Options) (*Stage, error) {
-	if o.Dir == "" {
-		cache, err := os.UserCacheDir() // the temporary folder is often in memory
-		if err != nil {
-			return nil, err
-		}
-		o.Dir = filepath.Join(cache, "wiltkey-bench")
-	}
-	parent, err := filepath.Abs(o.Dir)
+	scratch, err := Scratch(o.Dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(parent, 0o700); err != nil {
-		return nil, err
-	}
-	s := &Stage{Options: o}
-	if s.scratch, err = os.MkdirTemp(parent, "stage-"); err != nil {
-		return nil, err
-	}
+	s := &Stage{Options: o, scratch: scratch}
 	if o.Relay != "" {
 		s.Relay, err = filepath.Abs(o.Relay)
 	} else {
@@ -90,6 +89,28 @@ func Open(ctx context.Context, o Options) (*Stage, error) {
 	return s, nil
 }
 
+// Cache is the bench's folder in the user's cache. The temporary folder is often in memory.
+func Cache() (string, error) {
+	cache, err := os.UserCacheDir()
+	return filepath.Join(cache, "wiltkey-bench"), err
+}
+
+// Scratch makes a new folder under parent, or under Cache if that is empty, and returns its absolute path.
+func Scratch(parent string) (_ string, err error) {
+	if parent == "" {
+		parent, err = Cache()
+	} else {
+		parent, err = filepath.Abs(parent)
+	}
+	if err == nil {
+		err = os.MkdirAll(parent, 0o700)
+	}
+	if err != nil {
+		return "", err
+	}
+	return os.MkdirTemp(parent, "run-")
+}
+
 // Close deletes the scratch folder, unless it is to be kept.
 func (s *Stage) Close() {
 	if s.Keep {
@@ -101,10 +122,15 @@ func (s *Stage) Close() {
 
 // Build compiles the relay into a file, with further flags for go build.
 func Build(ctx context.Context, binary string, flags ...string) error {
-	cmd := exec.CommandContext(ctx, "go", append(append([]string{"build", "-o", binary}, flags...), "wiltkey-relay")...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
+	return Go(ctx, nil, slices.Concat([]string{"build", "-o", binary}, flags, []string{"wiltkey-relay"})...)
+}
+
+// Go runs the go command without cgo, and with further variables.
+func Go(ctx context.Context, env []string, args ...string) error {
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Env = slices.Concat(os.Environ(), []string{"CGO_ENABLED=0"}, env)
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the relay: %w\n%s", err, output)
+		return fmt.Errorf("go %s: %w\n%s", strings.Join(args, " "), err, output)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package wide
 
 import (
 	"cmp"
+	"time"
 
 	"wiltkey-relay/proto/client"
 )
@@ -47,7 +48,8 @@ func backlog(t *trial) {
 	t.fetch(t.enrol(users))
 }
 
-// fetch times a login and the delivery of all that waits for it.
+// fetch times a login and the delivery of all that waits for it, and then a stop, which does the part
+// of the deleting that the store puts off until its next sweep.
 func (t *trial) fetch(users []*client.Identity) {
 	envelope := t.envelope()
 	t.measure(step{"login+fetch", len(users), 1, t.each, t.size, true}, func(lane, _ int) error {
@@ -58,6 +60,9 @@ func (t *trial) fetch(users []*client.Identity) {
 		p.listen(t.ctx)
 		return p.receive(t.each, envelope)
 	})
+	before, began := t.rest(), time.Now()
+	cpu := t.stop() - before
+	t.record("wipe+stop", len(users)*t.each, t.size, cpu, []time.Duration{time.Since(began)})
 }
 
 func logins(t *trial) {

@@ -7,13 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"wiltkey-relay/bench/proc"
 	"wiltkey-relay/bench/stage"
@@ -36,6 +34,7 @@ type trial struct {
 	stage      *stage.Stage
 	folder     string
 	node       *stage.Node
+	database   string // once it has been filled
 	relayCores []int
 	loadCore   int
 
@@ -53,7 +52,7 @@ type step struct {
 	lanes, each int
 	ops         int // in one call; 1 if not given
 	size        int // bytes in one op, where that varies
-	// confirms adds the confirmation of the mail that was delivered, and its deletion.
+	// confirms adds the confirmation of the mail that was delivered.
 	confirms bool
 }
 
@@ -62,10 +61,7 @@ func (t *trial) play(ctx context.Context) error {
 	t.ctx, t.fail = context.WithCancelCause(ctx)
 	defer t.fail(nil)
 	t.run(t)
-	for _, p := range t.phones {
-		t.check(p.silent())
-	}
-	t.check(t.stop())
+	t.stop()
 	t.node.Kill()
 	if !t.stage.Keep {
 		t.check(os.RemoveAll(t.node.DataDir()))
@@ -84,23 +80,21 @@ func (t *trial) start() {
 	if t.ctx.Err() != nil {
 		return
 	}
-	runtime.LockOSThread() // a node gets the cores of the thread that starts it
-	defer runtime.UnlockOSThread()
-	var set unix.CPUSet
-	for _, core := range t.relayCores {
-		set.Set(core)
-	}
-	t.check(unix.SchedSetaffinity(0, &set))
-	t.check(t.node.Start(t.ctx))
+	t.check(proc.OnCores(t.relayCores, func() error { return t.node.Start(t.ctx) }))
 	t.check(proc.PinSelf(t.loadCore))
 }
 
-// stop shuts the relay down, if it runs.
-func (t *trial) stop() error {
-	if t.hangUp(); t.node.Addr() == nil {
-		return nil
+// stop shuts the relay down, if it runs, and returns all the CPU time that it has used.
+func (t *trial) stop() time.Duration {
+	for _, p := range t.phones {
+		t.check(p.silent())
 	}
-	return t.node.Stop(t.ctx)
+	if t.hangUp(); t.node.Addr() == nil {
+		return 0
+	}
+	usage, err := t.node.Stop(t.ctx)
+	t.check(err)
+	return usage.CPU
 }
 
 // together runs lanes side by side.

@@ -62,14 +62,13 @@ func (r Result) String() string {
 }
 
 // Main is the wide subcommand.
-func Main(ctx context.Context, args []string) error {
+func Main(ctx context.Context, args []string) (err error) {
 	var o Options
 	flags := o.Flags("wide")
 	flags.IntVar(&o.Cores, "cores", 1, "how many cores the relay gets")
-	if err := flags.Parse(args); err != nil {
+	if o.Cases, err = stage.ParseNames(flags, args); err != nil {
 		return err
 	}
-	o.Cases = flags.Args()
 	result, err := Run(ctx, o)
 	if len(result) == 0 {
 		return err
@@ -119,7 +118,7 @@ func choose(prefixes []string) ([]corner, error) {
 	}
 	for _, prefix := range prefixes {
 		if !slices.ContainsFunc(names, func(name string) bool { return startsWithAny(name, prefix) }) {
-			return nil, fmt.Errorf("no case starts with %q; flags go first, and the cases are %s", prefix, strings.Join(names, " "))
+			return nil, fmt.Errorf("no case starts with %q; the cases are %s", prefix, strings.Join(names, " "))
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(corners), func(c corner) bool {

@@ -32,6 +32,9 @@ func TestEveryKindOfCase(t *testing.T) {
 			t.Errorf("%s has no row", name)
 		}
 	}
+	if !slices.ContainsFunc(result, func(row Row) bool { return row.Step == "wipe+stop" }) {
+		t.Error("the deleting that the store puts off is not counted")
+	}
 	for _, row := range result {
 		if row.Ops < 3 || row.CPU <= 0 || row.Median <= 0 || row.Worst < row.Median {
 			t.Errorf("%+v", row)
