@@ -124,6 +124,14 @@ func TestCheckTriesServicesWithoutChangingThem(t *testing.T) {
 	lone.newcomer().quiet()
 }
 
+func TestCheckBesideARunningRelaySeesThatItsDataMustMove(t *testing.T) {
+	s := start(t)
+	p := s.newcomer()
+	s.env = append(s.env, "POSTGRES_URL=host="+t.TempDir())
+	s.runCheck(nil, false, `FAIL +data folder .*import --from-data-dir`)
+	p.quiet()
+}
+
 func TestCheckURLTakesOneTokenAndLeavesNoMail(t *testing.T) {
 	s := start(t, "WK_ISSUANCE_DAILY_IP=1", "WK_CHALLENGE_MODE=always")
 	for _, url := range []string{s.url, s.url + "/", " WS://" + s.addr + "/ws", s.url} {
