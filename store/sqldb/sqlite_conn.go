@@ -3,6 +3,7 @@ package sqldb
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -25,7 +26,7 @@ func (c *sqliteConn) transact(begin statement, work func(tx) error) error {
 	c.outcome = outcome{}
 	c.exec(begin)
 	if c.err == nil {
-		if err := work(c); c.err == nil {
+		if err := c.attempt(work); c.err == nil {
 			c.err = err
 		}
 	}
@@ -36,6 +37,20 @@ func (c *sqliteConn) transact(begin statement, work func(tx) error) error {
 		c.err = errors.Join(c.err, c.Exec("ROLLBACK"))
 	}
 	return c.err
+}
+
+// attempt makes an error of a panic, which is how the driver reports a lack of memory. Unwinding
+// would leave the transaction open, and the writes that share it waiting for ever.
+func (c *sqliteConn) attempt(work func(tx) error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+			for _, stmt := range c.prepared {
+				_ = stmt.Reset() // which only repeats the statement's last error
+			}
+		}
+	}()
+	return work(c)
 }
 
 func (c *sqliteConn) wait() error { return c.err }

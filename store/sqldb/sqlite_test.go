@@ -328,3 +328,26 @@ func TestSettlingStartsALongLogAfresh(t *testing.T) {
 		t.Fatal("the log has grown, or the letter is missing")
 	}
 }
+
+// Sessions and requests recover from a panic, so the relay lives on after one.
+func TestPanicLeavesTheConnectionsUsable(t *testing.T) {
+	db, ctx := sqliteOpener(t)(t, Options{}), t.Context()
+	panics := func(t tx) error {
+		t.query(`SELECT 1 FROM totals`, func(row) error { panic("a row is shorter than its reader thought") })
+		return nil
+	}
+	for range sqliteReaders {
+		is(t, db.read(ctx, panics), store.ErrUnavailable)
+	}
+	is(t, db.write(ctx, func(t tx) error {
+		t.exec(`UPDATE totals SET last_seq = 7`)
+		return panics(t)
+	}), store.ErrUnavailable)
+	if seq, err := db.LastSeq(ctx); seq != 0 || err != nil {
+		t.Fatalf("half a transaction is kept (%v)", err)
+	}
+	commit(t, db, []store.Letter{new(postman).letter(user(1), user(2), []byte("hello"))})
+	if must(t, db.Sweep(ctx)); collect(t, db, user(2)) != 1 {
+		t.Fatal("the letter is missing")
+	}
+}
