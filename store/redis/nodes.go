@@ -67,7 +67,7 @@ return reply`)
 func (s *Store) RenewLease(ctx context.Context, node string, lease time.Duration, preferred, limit int) (roster Roster, err error) {
 	var reply []string
 	err = s.call(ctx, func(ctx context.Context, client rueidis.Client) (err error) {
-		args := []string{node, strconv.FormatInt(lease.Milliseconds(), 10), strconv.Itoa(preferred), strconv.Itoa(limit)}
+		args := []string{node, decimal(lease.Milliseconds()), strconv.Itoa(preferred), strconv.Itoa(limit)}
 		reply, err = evaluate(ctx, client, invocation{renewLease, []string{rosterKey}, args})[0].AsStrSlice()
 		return err
 	})
@@ -119,7 +119,7 @@ func (s *Store) Presence(ctx context.Context, calls []PresenceCall, lasts time.D
 			if c.Node == "" {
 				reads = append(reads, client.B().Hgetall().Key(key).Build())
 			} else {
-				writes = append(writes, invocation{setPresence, []string{key}, []string{c.Node, c.Value, strconv.FormatInt(lasts.Milliseconds(), 10)}})
+				writes = append(writes, invocation{setPresence, []string{key}, []string{c.Node, c.Value, decimal(lasts.Milliseconds())}})
 			}
 		}
 		written, read := evaluate(ctx, client, writes...), client.DoMulti(ctx, reads...)

@@ -2,6 +2,7 @@ package redis
 
 import (
 	"context"
+	"strings"
 
 	"github.com/redis/rueidis"
 
@@ -24,4 +25,19 @@ func (s *Store) Recipients(ctx context.Context, visit func([]proto.ID) error) er
 		}
 	}
 	return err
+}
+
+func (s *Store) scanQueues(ctx context.Context, node rueidis.Client, cursor uint64) (recipients []proto.ID, next uint64, err error) {
+	prefix, suffix, _ := strings.Cut(lettersKey(proto.ID{}), proto.ID{}.String())
+	err = s.call(ctx, func(ctx context.Context, _ rueidis.Client) error {
+		found, err := node.Do(ctx, node.B().Scan().Cursor(cursor).Match(prefix+"*"+suffix).Count(512).Build()).AsScanEntry()
+		for _, key := range found.Elements {
+			if id, ok := proto.ParseID([]byte(key[len(prefix) : len(key)-len(suffix)])); ok {
+				recipients = append(recipients, id)
+			}
+		}
+		next = found.Cursor
+		return err
+	})
+	return recipients, next, err
 }

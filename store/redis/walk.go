@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"strings"
 
 	"github.com/redis/rueidis"
 
@@ -28,21 +27,6 @@ func (s *Store) Walk(ctx context.Context, visit func([]store.Letter) error) erro
 		}
 		return nil
 	})
-}
-
-func (s *Store) scanQueues(ctx context.Context, node rueidis.Client, cursor uint64) (recipients []proto.ID, next uint64, err error) {
-	prefix, suffix, _ := strings.Cut(lettersKey(proto.ID{}), proto.ID{}.String())
-	err = s.call(ctx, func(ctx context.Context, _ rueidis.Client) error {
-		found, err := node.Do(ctx, node.B().Scan().Cursor(cursor).Match(prefix+"*"+suffix).Count(512).Build()).AsScanEntry()
-		for _, key := range found.Elements {
-			if id, ok := proto.ParseID([]byte(key[len(prefix) : len(key)-len(suffix)])); ok {
-				recipients = append(recipients, id)
-			}
-		}
-		next = found.Cursor
-		return err
-	})
-	return recipients, next, err
 }
 
 func (s *Store) walkQueue(ctx context.Context, recipient proto.ID, visit func([]store.Letter) error) error {

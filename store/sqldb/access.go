@@ -56,8 +56,3 @@ func (db *DB) WithStanding(ctx context.Context, least store.Access) (ids []proto
 	}, int64(least))
 	return ids, err
 }
-
-func idOf(r row, column int) (id proto.ID) {
-	copy(id[:], r.bytes(column))
-	return id
-}

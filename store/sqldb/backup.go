@@ -90,20 +90,15 @@ func (db *DB) Backup(ctx context.Context, w io.Writer, scratchDir string) error 
 	return packed.Close()
 }
 
-func (s Snapshot) fill(ctx context.Context, live string) (err error) {
-	c, err := connectSQLite(ctx, s.path(), "", make(chan *sqliteConn, 1))
-	if c != nil {
-		defer func() { err = errors.Join(err, c.close()) }() // which folds the log into the file
-	}
-	if err != nil {
-		return err
-	}
-	if err := migrateSQLite(c); err != nil {
-		return err
-	}
-	return withSource(c, live, func(t tx) error {
-		copyTables(t)
-		return nil
+func (s Snapshot) fill(ctx context.Context, live string) error {
+	return withSQLiteFile(ctx, s.path(), func(c *sqliteConn) error {
+		if err := migrateSQLite(c); err != nil {
+			return err
+		}
+		return withSource(c, live, func(t tx) error {
+			copyTables(t)
+			return nil
+		})
 	})
 }
 

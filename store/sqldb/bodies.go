@@ -79,27 +79,20 @@ func (b *body) save(l *ledger) {
 
 // Reserve implements store.Bodies. Reserving a body again changes nothing.
 func (db *DB) Reserve(ctx context.Context, r store.Reservation) error {
-	var refusal error
-	err := db.withLedger(ctx, func(l *ledger) error {
-		refusal = nil
+	return db.refusable(ctx, func(l *ledger) (refusal, err error) {
 		b, files := l.body(r.Body), l.account(l.salt.files(&r.Payer))
 		switch err := l.load(); {
 		case err != nil, b.exists:
-			return err
+			return nil, err
 		case files.usage().Bytes+r.Size > r.Allowance:
-			refusal = store.ErrFilesFull
-		case store.NearlyFull(l.totals.used, l.maxStorage), l.totals.used+r.Size > l.maxStorage:
-			refusal = store.ErrStorageFull
-		default:
-			b.isFile, b.account, b.size, b.footprint, b.reservedUntil = true, files.key, r.Size, r.Size, r.Until
-			b.create(l)
+			return store.ErrFilesFull, nil
+		case !l.hasSpareRoom(r.Size):
+			return store.ErrStorageFull, nil
 		}
-		return nil
+		b.isFile, b.account, b.size, b.footprint, b.reservedUntil = true, files.key, r.Size, r.Size, r.Until
+		b.create(l)
+		return nil, nil
 	})
-	if err != nil {
-		return err
-	}
-	return refusal
 }
 
 // Release implements store.Bodies.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
+	"wiltkey-relay/limiter"
 	"wiltkey-relay/store"
 )
 
@@ -43,7 +44,7 @@ type DB struct {
 	salt            atomic.Pointer[salt] // set before the engine runs any work
 	mayTrash        atomic.Bool
 	failures        atomic.Int64
-	nextAlarm       atomic.Int64 // when a failure may be logged again
+	alarm           limiter.Seldom
 
 	stopSweeping context.CancelFunc
 	sweeper      sync.WaitGroup
@@ -58,6 +59,10 @@ var _ interface {
 	store.Bodies
 	store.Claims
 	store.Vouchers
+	store.Purchases
+	store.Certificates
+	store.PushTokens
+	store.Stories
 } = (*DB)(nil)
 
 func newDB(opts Options) *DB {
@@ -145,6 +150,20 @@ func (db *DB) get(ctx context.Context, s statement, each func(row) error, args .
 	})
 }
 
+// getOne is get for a row that must be there.
+func (db *DB) getOne(ctx context.Context, s statement, each func(row), args ...any) error {
+	missing := store.ErrNotFound
+	err := db.get(ctx, s, func(r row) error {
+		missing = nil
+		each(r)
+		return nil
+	}, args...)
+	if err != nil {
+		return err
+	}
+	return missing
+}
+
 // explain logs an engine's error, and returns one that is fit for clients.
 func (db *DB) explain(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() == nil {
@@ -156,8 +175,7 @@ func (db *DB) explain(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return fmt.Errorf("%w: %w", store.ErrUnavailable, ctx.Err())
 	}
-	const quiet = 10 // seconds
-	if now, next := db.now(), db.nextAlarm.Load(); now >= next && db.nextAlarm.CompareAndSwap(next, now+quiet) {
+	if db.alarm.Due(db.opts.Clock.Now()) {
 		db.opts.Log.Error("the database failed a call", "error", err)
 	}
 	if sqliteIsFull(err) || postgresIsFull(err) {

@@ -3,6 +3,8 @@ package sqldb
 import (
 	"context"
 	"errors"
+
+	"wiltkey-relay/proto"
 )
 
 // engine is SQLite or Postgres. It is safe for concurrent use.
@@ -69,6 +71,29 @@ func intInto(value *int64) func(row) error {
 		*value = r.int(0)
 		return nil
 	}
+}
+
+func idOf(r row, column int) (id proto.ID) {
+	copy(id[:], r.bytes(column))
+	return id
+}
+
+// idsInto collects a query's user ids, and passes over NULL.
+func idsInto(ids *[]proto.ID) func(row) error {
+	return func(r row) error {
+		if id := r.bytes(0); len(id) == len(proto.ID{}) {
+			*ids = append(*ids, proto.ID(id))
+		}
+		return nil
+	}
+}
+
+// notNull makes an argument of a slice that may be nil.
+func notNull(value []byte) []byte {
+	if value == nil {
+		return []byte{}
+	}
+	return value
 }
 
 // outcome is the part of a tx that both engines share.

@@ -10,8 +10,6 @@ import (
 	"wiltkey-relay/store"
 )
 
-func init() { chores = append(chores, expireRows("import_marks")) }
-
 // ErrImportedBefore tells that an arrival was passed over.
 var ErrImportedBefore = errors.New("imported before")
 

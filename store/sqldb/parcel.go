@@ -132,9 +132,7 @@ func (l *ledger) tagOf(queue accountKey, letter *store.Letter) []byte {
 // openParcel calls each with the recipient and the letters of a parcel, if it is still there.
 func openParcel(t tx, id int64, each func(recipient proto.ID, letters []byte) error) {
 	t.query(`SELECT recipient, letters FROM parcels WHERE id = $1`, func(r row) error {
-		var recipient proto.ID
-		copy(recipient[:], r.bytes(0))
-		return each(recipient, r.bytes(1))
+		return each(idOf(r, 0), r.bytes(1))
 	}, id)
 }
 
@@ -156,11 +154,4 @@ func letterInto(letter *store.Letter) func(row) error {
 		_, err := store.ParseLetter(bytes.Clone(r.bytes(0)), letter)
 		return err
 	}
-}
-
-func notNull(value []byte) []byte {
-	if value == nil {
-		return []byte{}
-	}
-	return value
 }

@@ -7,27 +7,6 @@ import (
 	"wiltkey-relay/store"
 )
 
-var _ interface {
-	store.Purchases
-	store.Certificates
-	store.PushTokens
-	store.Stories
-} = (*DB)(nil)
-
-// getOne is get for a row that must be there.
-func (db *DB) getOne(ctx context.Context, s statement, each func(row), args ...any) error {
-	missing := store.ErrNotFound
-	err := db.get(ctx, s, func(r row) error {
-		missing = nil
-		each(r)
-		return nil
-	}, args...)
-	if err != nil {
-		return err
-	}
-	return missing
-}
-
 // PutCertificate implements store.Certificates.
 func (db *DB) PutCertificate(ctx context.Context, c store.Certificate) error {
 	return db.exec(ctx, `INSERT INTO certificates VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE
@@ -79,14 +58,4 @@ func (db *DB) PurgePlay(ctx context.Context, user proto.ID) error {
 		derivePlus(l, user)
 		return l.wipeSocial(user)
 	})
-}
-
-// expireRows returns the chore for a table whose rows have an id, expire, and count towards nothing.
-func expireRows(table statement) chore {
-	expire := `DELETE FROM ` + table + ` WHERE expires <= $1 AND id IN (SELECT id FROM ` + table + ` WHERE expires <= $1 LIMIT $2) RETURNING 1`
-	return func(l *ledger) (more bool, err error) {
-		l.query(expire, found(&more), l.now, choreRows)
-		err = l.wait()
-		return more, err
-	}
 }

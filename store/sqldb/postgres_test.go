@@ -3,6 +3,7 @@ package sqldb
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -157,5 +158,22 @@ func TestNodesMigrateCommitAndSweepAtOnce(t *testing.T) {
 	must(t, nodes[0].get(t.Context(), `SELECT used + (SELECT count(*) FROM usage) + (SELECT count(*) FROM parcels) FROM totals`, intInto(&left)))
 	if left != 0 {
 		t.Fatal("the sweeps left something")
+	}
+}
+
+func TestOlderPostgresFormatIsMigrated(t *testing.T) {
+	const version = 5
+	all, _, err := migrationsAfter(0)
+	must(t, err)
+	later, _, err := migrationsAfter(version)
+	must(t, err)
+	url := servicetest.Postgres(t).NewDatabase()
+	onServer(t, url, `CREATE SCHEMA wiltkey; SET search_path = wiltkey; CREATE TABLE versions (version BIGINT PRIMARY KEY)`,
+		postgresTypes.Replace(strings.TrimSuffix(all, later)), fmt.Sprintf(`INSERT INTO versions VALUES (%d)`, version),
+		`UPDATE totals SET used = 7; INSERT INTO usage VALUES (1, 3, 7, 0)`)
+	db := opened(t)(OpenPostgres(t.Context(), url, Options{}))
+	commit(t, db, []store.Letter{new(postman).letter(user(1), user(2), []byte("hello"))})
+	if n, err := db.CountLetters(t.Context()); n != 2 || err != nil || collect(t, db, user(2)) != 1 || db.Used() != 7 {
+		t.Fatalf("%d letters are counted, and Used is %d (%v)", n, db.Used(), err)
 	}
 }

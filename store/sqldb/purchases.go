@@ -58,16 +58,6 @@ func derivePlus(l *ledger, id proto.ID) {
 	l.exec(dropStranger, id[:])
 }
 
-// idsInto collects a query's user ids, and passes over NULL.
-func idsInto(ids *[]proto.ID) func(row) error {
-	return func(r row) error {
-		if id := r.bytes(0); len(id) == len(proto.ID{}) {
-			*ids = append(*ids, proto.ID(id))
-		}
-		return nil
-	}
-}
-
 // expirePurchases is a chore.
 func expirePurchases(l *ledger) (more bool, err error) {
 	var owners []proto.ID

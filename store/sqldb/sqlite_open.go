@@ -65,10 +65,11 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 	if err := file.Close(); err != nil {
 		return err
 	}
-	writer, err := connectSQLite(ctx, path, "", e.writer)
+	writer, err := connectSQLite(ctx, path, "")
 	if err != nil {
 		return err
 	}
+	e.writer <- writer
 	// Closing would otherwise fold a leftover log into a file that is being refused.
 	if _, err := writer.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true); err != nil {
 		return err
@@ -89,25 +90,43 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 		return err
 	}
 	for range sqliteReaders {
-		if _, err := connectSQLite(ctx, path, readerPragmas, e.readers); err != nil {
+		reader, err := connectSQLite(ctx, path, readerPragmas)
+		if err != nil {
 			return err
 		}
+		e.readers <- reader
 	}
 	e.scrubbedAt = -1 // a crash may have left a log
 	_, err = writer.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, false)
 	return err
 }
 
-// connectSQLite adds a connection to pool.
-func connectSQLite(ctx context.Context, path, pragmas string, pool chan<- *sqliteConn) (*sqliteConn, error) {
-	uri := url.URL{Scheme: "file", Path: path, RawQuery: "vfs=" + vfsName}
+func connectSQLite(ctx context.Context, absolutePath, pragmas string) (*sqliteConn, error) {
+	uri := url.URL{Scheme: "file", Path: absolutePath, RawQuery: "vfs=" + vfsName}
 	conn, err := sqlite3.OpenContext(ctx, uri.String())
 	if err != nil {
 		return nil, err
 	}
-	c := &sqliteConn{Conn: conn, prepared: map[statement]*sqlite3.Stmt{}}
-	pool <- c
-	return c, c.Exec(commonPragmas + pragmas)
+	if err := conn.Exec(commonPragmas + pragmas); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return &sqliteConn{Conn: conn, prepared: map[statement]*sqlite3.Stmt{}}, nil
+}
+
+// withSQLiteFile lends use a connection of its own. Closing the last one folds the log into the file.
+func withSQLiteFile(ctx context.Context, path string, use func(*sqliteConn) error) error {
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return err
+	}
+	c, err := connectSQLite(ctx, absolute, "")
+	if err == nil {
+		err = errors.Join(use(c), c.close())
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 func migrateSQLite(c *sqliteConn) error {

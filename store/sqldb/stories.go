@@ -15,16 +15,6 @@ import (
 // storyRecord is what a story's other fields and index entries count towards MaxStorage.
 const storyRecord = 256
 
-// refusable runs work with a ledger. Work that refuses must have changed nothing.
-func (db *DB) refusable(ctx context.Context, work func(*ledger) (refusal, err error)) error {
-	var refusal error
-	err := db.withLedger(ctx, func(l *ledger) (err error) {
-		refusal, err = work(l)
-		return err
-	})
-	return cmp.Or(err, refusal)
-}
-
 // PostStory implements store.Stories. Posting a story again changes nothing.
 func (db *DB) PostStory(ctx context.Context, s *store.Story, maxBytes int64) (budget store.Budget, err error) {
 	err = db.refusable(ctx, func(l *ledger) (refusal, err error) {
@@ -49,11 +39,6 @@ func (db *DB) PostStory(ctx context.Context, s *store.Story, maxBytes int64) (bu
 		return refusal, nil
 	})
 	return budget, err
-}
-
-// hasSpareRoom keeps the last fifth of the storage for mail.
-func (l *ledger) hasSpareRoom(footprint int64) bool {
-	return !store.NearlyFull(l.totals.used, l.maxStorage) && l.totals.used+footprint <= l.maxStorage
 }
 
 // ImportStory stores a story whatever the limits, and charges no budget. If its id is known it

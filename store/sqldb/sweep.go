@@ -26,7 +26,7 @@ type chore func(*ledger) (more bool, err error)
 
 var chores = []chore{
 	emptyTrash, expireMail, expireBlocks, expireVouchers,
-	expireStories, expirePurchases, expireRows("budgets"), expireRows("certificates"), expireRows("push_tokens"),
+	expireStories, expirePurchases, expireRows("budgets"), expireRows("certificates"), expireRows("push_tokens"), expireRows("import_marks"),
 }
 
 func (db *DB) sweepOn(ctx context.Context, ticker clockwork.Ticker) {
@@ -89,4 +89,14 @@ func expireMail(l *ledger) (more bool, err error) {
 	used := l.totals.used
 	err = l.cut(cuts)
 	return l.totals.used < used, err
+}
+
+// expireRows returns the chore for a table whose rows have an id, expire, and count towards nothing.
+func expireRows(table statement) chore {
+	expire := `DELETE FROM ` + table + ` WHERE expires <= $1 AND id IN (SELECT id FROM ` + table + ` WHERE expires <= $1 LIMIT $2) RETURNING 1`
+	return func(l *ledger) (more bool, err error) {
+		l.query(expire, found(&more), l.now, choreRows)
+		err = l.wait()
+		return more, err
+	}
 }

@@ -7,10 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -22,67 +18,6 @@ var bookkeeping = []string{"totals", "usage_log", "secrets", "import_receipts", 
 
 // ErrBothInUse refuses to put one relay's data over another's.
 var ErrBothInUse = errors.New("both databases hold users' data")
-
-// Table is a table and its size.
-type Table struct {
-	Name string
-	Rows int64
-}
-
-// InUse returns the names of those tables that hold users' data.
-func InUse(tables []Table) (names []string) {
-	for _, table := range tables {
-		if table.Rows > 0 && !slices.Contains(bookkeeping, table.Name) {
-			names = append(names, table.Name)
-		}
-	}
-	return names
-}
-
-// SQLiteTables lists the tables of the database at path, which it neither makes nor migrates.
-func SQLiteTables(ctx context.Context, path string) (tables []Table, err error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	err = withSQLiteFile(ctx, path, func(c *sqliteConn) (err error) {
-		if _, err = inspectSQLite(c); err == nil {
-			tables, err = c.tables()
-		}
-		return err
-	})
-	return tables, err
-}
-
-func withSQLiteFile(ctx context.Context, path string, use func(*sqliteConn) error) error {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return err
-	}
-	opened := make(chan *sqliteConn, 1)
-	c, err := connectSQLite(ctx, absolute, "", opened)
-	if err == nil {
-		err = use(c)
-	}
-	if c != nil {
-		err = errors.Join(err, c.close())
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-// tables are in the order of their making.
-func (c *sqliteConn) tables() (tables []Table, err error) {
-	c.query(`SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*' ORDER BY rowid`, func(r row) error {
-		tables = append(tables, Table{Name: string(r.bytes(0))})
-		return nil
-	})
-	for i := range tables {
-		c.query(statement("SELECT count(*) FROM "+sqlite3.QuoteIdentifier(tables[i].Name)), intInto(&tables[i].Rows))
-	}
-	return tables, c.wait()
-}
 
 // TakeOver copies every table of the SQLite database at path into this Postgres one, in one
 // transaction, and returns the names of the secrets that it replaced. It fails with ErrBothInUse
