@@ -168,7 +168,7 @@ func (r *Relay) startRules() (err error) {
 	})
 
 	r.files, err = files.New(files.Options{
-		SpoolDir: filepath.Join(c.DataDir, state.SpoolDir), Bodies: s.DB, Claims: s.DB, Offers: s.DB, Blobs: s.Blobs,
+		SpoolDir: filepath.Join(c.DataDir, state.SpoolDir), Bodies: s.DB, Claims: r.fileClaims(), Offers: r.fileClaims(), Blobs: s.Blobs,
 		Router: r.router, Counter: s.Counter, Budget: r.budget, TokenKey: s.Keys.Download, Clock: r.Clock, Log: r.Log,
 	})
 	if err != nil {
