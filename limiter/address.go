@@ -70,7 +70,7 @@ func (r *Resolver) Client(peer netip.Addr, forwardedFor, realIP []byte) netip.Ad
 	if len(forwardedFor) == 0 && len(realIP) == 0 {
 		return peer
 	}
-	if !r.trusts(peer) {
+	if !r.Trusts(peer) {
 		r.warning.Do(func() {
 			r.log.Warn("ignoring X-Forwarded-For and X-Real-IP from a peer that is not a trusted proxy; " +
 				"if it is your proxy, add it to WK_TRUSTED_PROXIES, or all its users share one address's limits")
@@ -111,13 +111,14 @@ func (r *Resolver) candidate(entry []byte) (addr netip.Addr, found bool) {
 		withPort, _ := netip.ParseAddrPort(text)
 		addr = withPort.Addr()
 	}
-	if addr = plain(addr); r.trusts(addr) {
+	if addr = plain(addr); r.Trusts(addr) {
 		return netip.Addr{}, false
 	}
 	return addr, true
 }
 
-func (r *Resolver) trusts(addr netip.Addr) bool {
+// Trusts tells whether an address, as Client spells it, is a trusted proxy's.
+func (r *Resolver) Trusts(addr netip.Addr) bool {
 	return slices.ContainsFunc(r.trusted, func(proxies netip.Prefix) bool { return proxies.Contains(addr) })
 }
 

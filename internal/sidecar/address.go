@@ -33,16 +33,16 @@ func (s *Server) reportAddress(r *Request) error {
 	peer = resolver.Client(peer, nil, nil) // as the resolver spells it
 	believes := func(forwardedFor, realIP []byte) bool { return resolver.Client(peer, forwardedFor, realIP) != peer }
 
-	report := AddressReport{Source: FromUntrustedProxy}
+	report := AddressReport{Source: FromNoClient}
 	switch {
 	case len(forwardedFor)+len(realIP) == 0:
 		report.Source = FromPeer
+	case !resolver.Trusts(peer):
+		report.Source = FromUntrustedProxy
 	case believes(forwardedFor, realIP):
 		report = AddressReport{FromProxy, resolver.Client(peer, forwardedFor, realIP)}
 	case believes(forwardedFor, nil) || believes(nil, realIP):
 		report.Source = FromConflict
-	case believes([]byte("192.0.2.1,2001:db8::1"), nil): // would a stranger's address have been?
-		report.Source = FromNoClient
 	}
 	return r.Reply(http.StatusOK, report)
 }

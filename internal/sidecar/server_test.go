@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"wiltkey-relay/internal/files/filestest"
+	"wiltkey-relay/limiter"
 	"wiltkey-relay/proto/client"
 	"wiltkey-relay/store/servicetest"
 )
@@ -56,6 +58,29 @@ func TestRoutes(t *testing.T) {
 	r.dial().say("\x16\x03\x01 nonsense\r\n\r\n").expect(400)
 }
 
+func TestAddressReport(t *testing.T) {
+	const forwarded, named = "X-Forwarded-For: 192.0.2.1", "X-Real-IP: 192.0.2.2"
+	for _, c := range []struct {
+		proxies []string
+		headers []string
+		want    string
+	}{
+		{[]string{"127.0.0.1/32"}, nil, `"peer"`},
+		{[]string{"127.0.0.1/32"}, []string{forwarded}, `"proxy","address":"192.0.2.1"`},
+		{[]string{"127.0.0.1/32"}, []string{forwarded, named}, `"conflict"`},
+		{[]string{"10.0.0.0/8"}, []string{forwarded}, `"untrusted_proxy"`},
+		{[]string{"0.0.0.0/0", "::/0"}, []string{forwarded}, `"no_client"`},
+	} {
+		var proxies []netip.Prefix
+		for _, text := range c.proxies {
+			proxies = append(proxies, netip.MustParsePrefix(text))
+		}
+		r := start(t, nil)
+		r.server.opts.Resolver = limiter.NewResolver(proxies, nil, r.Log)
+		r.get(200, AddressPath, c.headers...).wantText(t, `{"source":`+c.want+`}`)
+	}
+}
+
 func TestBodyFraming(t *testing.T) {
 	r, ping := start(t, nil, echo), head(http.MethodGet, "/ping")
 	w := r.dial().say(head(http.MethodPost, "/echo", inChunks) + chunk(`{"text"`) + chunk(`:"hi"}`) + chunk("") + ping)
@@ -79,6 +104,10 @@ func TestBodyFraming(t *testing.T) {
 	if len(r.Waiting(to.ID)) != 0 {
 		t.Fatal("a cut-off post was delivered")
 	}
+	w = r.dial().say(head(http.MethodPost, postPath, length(100<<10)) + `{"envelope":"`)
+	must(t, w.CloseWrite())
+	w.expect(400)
+	r.AwaitEmpty()
 }
 
 func TestUnreadBodyIsNeverARequest(t *testing.T) {
