@@ -138,9 +138,9 @@ func (f *Feed) readBatch() (err error) {
 }
 
 // unlessSkippable drops an error that only costs the feed some stories. A stream can only fail by
-// ending its socket, which would let a broken bucket stop all chat.
+// ending its socket, which would let a broken disk or bucket stop all chat.
 func (f *Feed) unlessSkippable(err error) error {
-	if errors.Is(err, store.ErrNotFound) || f.Long() && errors.Is(err, store.ErrUnavailable) {
+	if errors.Is(err, store.ErrNotFound) || f.Long() {
 		return nil
 	}
 	return err

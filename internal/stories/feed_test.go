@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -68,7 +69,7 @@ func TestFeedKeepsItsLengthWhateverGoesMissing(t *testing.T) {
 			}
 			faults := []error{nil, store.ErrNotFound}
 			if len(text) > maxShortFeed {
-				faults = append(faults, store.ErrUnavailable)
+				faults = append(faults, store.ErrUnavailable, syscall.EMFILE)
 			}
 			if s.faults[part] = rapid.SampledFrom(faults).Draw(t, "fault"); s.faults[part] == nil {
 				want = append(want, text)
