@@ -2,7 +2,9 @@ package files
 
 import (
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
@@ -14,8 +16,8 @@ func (f *Files) OpenBody(ctx context.Context, body store.BodyID, size int64) (io
 	return content, f.explain("reading a file", err)
 }
 
-// Receive stores a body that another relay has decoded already, as Upload.Keep does. It asks open
-// for the bytes once there is room for them.
+// Receive stores a body that is decoded already, as Upload.Keep does. It asks open for the bytes
+// once there is room for them.
 func (f *Files) Receive(ctx context.Context, payer proto.ID, size, allowance int64, open func() io.Reader, claim func(store.BodyID) error) error {
 	u := &Upload{files: f, size: size, spool: spool{files: f}, share: share{payer: payer}}
 	defer u.Close()
@@ -26,6 +28,9 @@ func (f *Files) Receive(ctx context.Context, payer proto.ID, size, allowance int
 		return f.explain("spooling an upload", err)
 	}
 	if _, err := io.CopyN(u.spool.file, open(), size); err != nil {
+		if _, ofDisk := errors.AsType[*fs.PathError](err); ofDisk {
+			return f.explain("spooling an upload", err)
+		}
 		return err
 	}
 	return u.Keep(ctx, allowance, func(body store.BodyID) error {

@@ -224,7 +224,7 @@ func TestFileWithoutMetaComesInline(t *testing.T) {
 	wantError(t, err, store.ErrNotFound)
 }
 
-func TestEscaperSuitsAnyReader(t *testing.T) {
+func TestEscapingSuitsAnyReader(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := []byte(rapid.String().Draw(t, "text"))
 		if err := iotest.TestReader(files.NewEscaper(bytes.NewReader(text), int64(len(text))), proto.AppendText(nil, text)); err != nil {
@@ -232,6 +232,13 @@ func TestEscaperSuitsAnyReader(t *testing.T) {
 		}
 		if _, err := io.ReadAll(files.NewEscaper(bytes.NewReader(text), int64(len(text))+1)); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatalf("a short body gave %v", err)
+		}
+		length, err := files.TextLength(bytes.NewReader(append(text, '"')), int64(len(text)))
+		if err != nil || length != int64(len(proto.AppendText(nil, text))) {
+			t.Fatalf("measured %d bytes: %v", length, err)
+		}
+		if _, err := files.TextLength(bytes.NewReader(text), int64(len(text))+1); !errors.Is(err, io.ErrUnexpectedEOF) {
+			t.Fatalf("measuring a short body gave %v", err)
 		}
 	})
 }

@@ -1,9 +1,10 @@
 // Package files carries envelopes that are too large for memory, for every entrance.
 //
-// An Upload scans a message as it arrives (upload.go) and decodes its body into a spool (spool.go),
-// within the room that all uploads share (room.go). The spool becomes a stored body, on which each
-// recipient gets a claim (send.go). A claim is served as a download (download.go) or as one long
-// message (inline.go), and a body that has lost its last claim is deleted (sweep.go).
+// An Upload scans a message as it arrives (upload.go) and decodes its body into a spool (sink.go,
+// spool.go), within the room that all uploads share (room.go); a short REST post stays in memory
+// (post.go). The spool becomes a stored body, on which each recipient gets a claim (send.go). A claim
+// is served as a download (download.go) or as one long message (inline.go), and a body that has lost
+// its last claim is deleted (sweep.go).
 package files
 
 import (
@@ -70,6 +71,7 @@ type Files struct {
 	nudged   chan struct{}
 	sweepers sync.WaitGroup
 
+	lent      atomic.Int64 // to posts, of maxLent
 	lastSpool atomic.Uint64
 	alarm     limiter.Seldom
 
@@ -82,7 +84,7 @@ func New(opts Options) (*Files, error) {
 		return nil, fmt.Errorf("preparing the folder for uploads: %w", err)
 	}
 	f := &Files{opts: opts, nudged: make(chan struct{}, 1)}
-	f.room.byPayer, f.room.clock = make(map[proto.ID]int), opts.Clock
+	f.room.byPayer, f.room.clock = make(map[proto.ID]*holding), opts.Clock
 	f.room.free = func() int64 { return freeSpace(opts.SpoolDir) }
 	f.downloads.byOffer = make(map[uuid.UUID]int)
 	f.ctx, f.stop = context.WithCancel(context.Background())

@@ -1,12 +1,14 @@
 package files
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"io"
 	"strings"
 
+	"wiltkey-relay/loop"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -41,7 +43,7 @@ func (f *Files) openInline(ctx context.Context, claim *store.Letter) (*Inline, e
 	if err != nil {
 		return nil, err
 	}
-	length, err := io.Copy(io.Discard, &escaper{source: body, unread: claim.Size})
+	length, err := TextLength(body, claim.Size)
 	if _ = body.Close(); err != nil {
 		return nil, err
 	}
@@ -49,7 +51,9 @@ func (f *Files) openInline(ctx context.Context, claim *store.Letter) (*Inline, e
 		return nil, err
 	}
 	head := proto.AppendNewMessageHead(nil, claim.Sender, claim.ContentType, claim.MessageID.String())
-	text := io.MultiReader(bytes.NewReader(head), &escaper{source: body, unread: claim.Size}, strings.NewReader(proto.NewMessageTail))
+	// The escaper's reads get ever shorter as it fills a buffer.
+	envelope := &escaper{source: bufio.NewReaderSize(body, loop.Allowance), unread: claim.Size}
+	text := io.MultiReader(bytes.NewReader(head), envelope, strings.NewReader(proto.NewMessageTail))
 	return &Inline{
 		Seq:    claim.Seq,
 		Length: int64(len(head)) + length + int64(len(proto.NewMessageTail)),
@@ -58,39 +62,4 @@ func (f *Files) openInline(ctx context.Context, claim *store.Letter) (*Inline, e
 			io.Closer
 		}{text, body},
 	}, nil
-}
-
-// maxEscapeLen is the most that one byte becomes in a JSON string.
-const maxEscapeLen = len(`\u0000`)
-
-// escaper reads a body as the inside of a JSON string. Between reads it holds one escape at most.
-type escaper struct {
-	source io.Reader
-	unread int64
-	rest   []byte
-}
-
-func (e *escaper) Read(p []byte) (int, error) {
-	if len(e.rest) > 0 || len(p) == 0 {
-		n := copy(p, e.rest)
-		e.rest = e.rest[n:]
-		return n, nil
-	}
-	if e.unread == 0 {
-		return 0, io.EOF
-	}
-	buffer := pieceBuffers.Get().(*[64 << 10]byte)
-	defer pieceBuffers.Put(buffer)
-	piece := buffer[:min(int64(max(len(p)/maxEscapeLen, 1)), int64(len(buffer)), e.unread)]
-	if _, err := io.ReadFull(e.source, piece); errors.Is(err, io.EOF) {
-		return 0, io.ErrUnexpectedEOF
-	} else if err != nil {
-		return 0, err
-	}
-	e.unread -= int64(len(piece))
-	if len(p) >= maxEscapeLen {
-		return len(proto.AppendText(p[:0], piece)), nil
-	}
-	e.rest = proto.AppendText(nil, piece)
-	return e.Read(p)
 }

@@ -2,7 +2,6 @@ package files
 
 import (
 	"container/list"
-	"errors"
 	"math"
 	"os"
 	"sync"
@@ -23,42 +22,64 @@ const (
 	// of connections and compete for nothing, so that chat and files cannot stop each other.
 	alwaysSpooled = 64 << 10
 
-	// A large body lags once it has taken strideTime to grow by 1/strides of its size. So to keep
-	// the room full, one has to upload about as much as it holds every eight minutes.
+	// A large body lags once it has taken strideTime to grow by 1/strides of its size.
 	strides    = 16
 	strideTime = 30 * time.Second
 )
 
-// room is what the uploads under way share. When it is full, those that lag give way, beginning
-// with the one that has lagged longest. It is safe for concurrent use.
+// room is what the uploads under way share. When it is full, some give way, as givesWayTo decides.
+// It is safe for concurrent use.
 type room struct {
 	free  func() int64 // bytes on the spools' disk
 	clock clockwork.Clock
 
 	mu         sync.Mutex
-	byPayer    map[proto.ID]int
+	byPayer    map[proto.ID]*holding
 	files      int
 	bytes      int64
 	largeBytes int64
-	large      list.List // of shares, by the start of their stride
+	large      list.List // of shares, by the start of their stride, so that laggards give way first
 }
+
+// holding counts one payer's large shares, and the files among them.
+type holding struct{ shares, files int }
 
 // share is one upload's part of the room. While it is parked, other uploads may take it away and
 // delete its spool, so its owner touches neither until resume.
 type share struct {
 	payer  proto.ID
+	isPost bool
 	bytes  int64
 	isFile bool
 
 	place       *list.Element // nil unless it is large
+	holding     *holding      // likewise
 	strideStart time.Time
 	strideEnd   int64 // the size at which the next stride starts
 
 	parkedSpool string // empty unless it is parked
-	evicted     bool
+	eviction    error
 }
 
-// grow extends a share to size bytes.
+// givesWayTo returns what s is told if it must make room for other, and else nil. A socket's upload
+// that keeps its pace, and is its sender's only one, never does.
+func (s *share) givesWayTo(other *share, now time.Time) error {
+	switch {
+	case s.parkedSpool == "":
+		return nil
+	case now.Sub(s.strideStart) >= strideTime:
+		return ErrTooSlow
+	case s.isPost != other.isPost: // a post has proved nothing until it ends
+		if s.isPost {
+			return ErrSpoolFull
+		}
+	case s.holding.shares > other.holding.shares:
+		return ErrSpoolFull
+	}
+	return nil
+}
+
+// grow extends a share to size bytes. After an error, the share must leave.
 func (r *room) grow(s *share, size int64) error {
 	if size <= alwaysSpooled {
 		r.mu.Lock()
@@ -69,6 +90,7 @@ func (r *room) grow(s *share, size int64) error {
 	}
 	free := r.free()
 	r.mu.Lock()
+	r.enterLocked(s)
 	spools, err := r.makeRoomLocked(s, size, free)
 	if err == nil {
 		r.growLargeLocked(s, size)
@@ -80,33 +102,46 @@ func (r *room) grow(s *share, size int64) error {
 	return err
 }
 
-// makeRoomLocked evicts the laggards that stand in the way of s, and returns their spools. Bodies
-// that are not yet files get only half of the room, so that those that are can finish.
+// enterLocked makes a share large.
+func (r *room) enterLocked(s *share) {
+	if s.place != nil {
+		return
+	}
+	if s.holding = r.byPayer[s.payer]; s.holding == nil {
+		s.holding = new(holding)
+		r.byPayer[s.payer] = s.holding
+	}
+	s.holding.shares++
+	s.place = r.large.PushBack(s)
+	r.largeBytes += s.bytes
+}
+
+// makeRoomLocked evicts those that must give way to s, and returns their spools. Bodies that are
+// not yet files get only half of the room, so that those that are can finish.
 func (r *room) makeRoomLocked(s *share, size, free int64) (spools []string, err error) {
 	limit := min(maxSpooled, free/2+r.largeBytes/2)
 	if size < proto.MinFile {
 		limit /= 2
 	}
 	becomesFile := size >= proto.MinFile && !s.isFile
-	if becomesFile && r.byPayer[s.payer] >= maxFilesPerPayer {
+	if becomesFile && s.holding.files >= maxFilesPerPayer {
 		return nil, ErrTooMany
 	}
-	for next := r.large.Front(); ; {
+	for next, now := r.large.Front(), r.clock.Now(); ; {
+		lacksBytes := r.largeBytes-s.bytes+size > limit
 		switch {
-		case r.largeBytes-s.largeBytes()+size > limit:
-			err = ErrSpoolFull
-		case becomesFile && r.files >= maxFiles:
-			err = ErrBusy
-		default:
+		case !lacksBytes && (!becomesFile || r.files < maxFiles):
 			return spools, nil
+		case next == nil && lacksBytes:
+			return spools, ErrSpoolFull
+		case next == nil:
+			return spools, ErrBusy
 		}
-		if next == nil || r.clock.Since(next.Value.(*share).strideStart) < strideTime {
-			return spools, err
-		}
-		laggard := next.Value.(*share)
-		if next = next.Next(); laggard.parkedSpool != "" && (laggard.isFile || errors.Is(err, ErrSpoolFull)) {
-			spools, laggard.evicted = append(spools, laggard.parkedSpool), true
-			r.leaveLocked(laggard)
+		rival := next.Value.(*share)
+		next = next.Next()
+		if reason := rival.givesWayTo(s, now); reason != nil && (lacksBytes || rival.isFile) {
+			spools, rival.eviction = append(spools, rival.parkedSpool), reason
+			r.leaveLocked(rival)
 		}
 	}
 }
@@ -114,26 +149,16 @@ func (r *room) makeRoomLocked(s *share, size, free int64) (spools []string, err 
 func (r *room) growLargeLocked(s *share, size int64) {
 	if size >= proto.MinFile && !s.isFile {
 		s.isFile = true
-		r.byPayer[s.payer]++
+		s.holding.files++
 		r.files++
 	}
-	r.largeBytes += size - s.largeBytes()
+	r.largeBytes += size - s.bytes
 	r.bytes += size - s.bytes
 	s.bytes = size
-	if s.place == nil {
-		s.place = r.large.PushBack(s)
-	}
 	if size >= s.strideEnd {
 		s.strideStart, s.strideEnd = r.clock.Now(), size+size/strides
 		r.large.MoveToBack(s.place)
 	}
-}
-
-func (s *share) largeBytes() int64 {
-	if s.place == nil {
-		return 0
-	}
-	return s.bytes
 }
 
 // park says that an upload waits for its sender, with its body so far in the file at spoolPath.
@@ -143,15 +168,13 @@ func (r *room) park(s *share, spoolPath string) {
 	s.parkedSpool = spoolPath
 }
 
-// resume takes a share back, or fails once with ErrTooSlow if it has been evicted.
+// resume takes a share back, or fails once with the reason why it has been evicted.
 func (r *room) resume(s *share) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if s.parkedSpool = ""; s.evicted {
-		s.evicted = false
-		return ErrTooSlow
-	}
-	return nil
+	reason := s.eviction
+	s.parkedSpool, s.eviction = "", nil
+	return reason
 }
 
 func (r *room) leave(s *share) {
@@ -162,17 +185,18 @@ func (r *room) leave(s *share) {
 
 func (r *room) leaveLocked(s *share) {
 	if s.isFile {
+		s.holding.files--
 		r.files--
-		if r.byPayer[s.payer]--; r.byPayer[s.payer] == 0 {
+	}
+	if s.place != nil {
+		r.large.Remove(s.place)
+		r.largeBytes -= s.bytes
+		if s.holding.shares--; s.holding.shares == 0 {
 			delete(r.byPayer, s.payer)
 		}
 	}
 	r.bytes -= s.bytes
-	r.largeBytes -= s.largeBytes()
-	if s.place != nil {
-		r.large.Remove(s.place)
-	}
-	s.bytes, s.isFile, s.place = 0, false, nil
+	s.bytes, s.isFile, s.place, s.holding = 0, false, nil, nil
 }
 
 func (r *room) usage() (files int, bytes int64) {

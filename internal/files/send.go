@@ -46,7 +46,7 @@ func (u *Upload) send(ctx context.Context, m *proto.Message, sender proto.ID, me
 	if meta, ok := u.meta.Result(); ok {
 		kind, text = store.Offer, proto.AppendText(nil, meta)
 	}
-	return u.Keep(ctx, u.Allowance(), func(body store.BodyID) error {
+	return u.Keep(ctx, Allowance(u.plus), func(body store.BodyID) error {
 		return opts.Router.Transact(ctx, sender, payer, func(from *router.Sender) error {
 			post := router.NewFile(from, m.ContentType, kind, body, u.size, text, opts.Clock.Now())
 			defer post.Release()
@@ -59,9 +59,9 @@ func (u *Upload) send(ctx context.Context, m *proto.Message, sender proto.ID, me
 	})
 }
 
-// Allowance is how many bytes of files the payer may have waiting.
-func (u *Upload) Allowance() int64 {
-	if u.plus {
+// Allowance is how many bytes of files a payer may have waiting.
+func Allowance(plus bool) int64 {
+	if plus {
 		return maxWaitingPlus
 	}
 	return maxWaiting

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"wiltkey-relay/loop"
@@ -107,21 +106,4 @@ func (s *spool) discard() {
 		_ = os.Remove(s.path) // it is gone already if it has become a body
 	}
 	s.held, s.path = nil, ""
-}
-
-var pieceBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
-
-func readPieces(r io.Reader, each func(piece []byte)) error {
-	buffer := pieceBuffers.Get().(*[64 << 10]byte)
-	defer pieceBuffers.Put(buffer)
-	for {
-		n, err := r.Read(buffer[:])
-		each(buffer[:n])
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-	}
 }

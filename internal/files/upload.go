@@ -1,6 +1,8 @@
 package files
 
 import (
+	"bufio"
+	"bytes"
 	"io"
 
 	"wiltkey-relay/loop"
@@ -12,33 +14,27 @@ import (
 type Upload struct {
 	files *Files
 	plus  bool
-	post  bool
+	// inMemory tells that the body goes straight to text, and never to the spool.
+	inMemory bool
 
-	scanner *proto.Scanner // nil once it has been given up
-	kind    proto.Type     // as far as the scanner had got by then
-	meta    *proto.Meta    // nil until the body is a file
-	spool   spool
-	share   share
-	size    int64 // of the body so far, kept or not
-	refusal error
+	scanner  *proto.Scanner // nil once it has been given up
+	kind     proto.Type     // as far as the scanner had got by then
+	meta     *proto.Meta    // nil until the body is a file
+	gatherer *bufio.Writer  // only within scan
+	spool    spool
+	share    share
+	size     int64 // of the body so far, kept or not
+	refusal  error
 
 	charged int          // to the budget, for scanner and meta
-	text    *loop.Buffer // a body that is no file, from End on
+	lent    int64        // of maxLent
+	text    *loop.Buffer // a body that is no file; unless inMemory, from End on
 }
 
 // Begin starts a WebSocket message, and does not block. plus tells whether its sender has Plus.
 func (f *Files) Begin(payer proto.ID, plus bool) *Upload {
 	u := f.newUpload(payer, plus)
 	u.scanner.Begin((*bodySink)(u))
-	return u
-}
-
-// BeginPost is Begin for the body of a REST post. If only the body will tell whether its sender has
-// Plus, presume so and call SetPlus later.
-func (f *Files) BeginPost(payer proto.ID, plus bool) *Upload {
-	u := f.newUpload(payer, plus)
-	u.post = true
-	u.scanner.BeginPost((*bodySink)(u))
 	return u
 }
 
@@ -53,7 +49,7 @@ func (u *Upload) Write(chunk []byte) (int, error) {
 		return len(chunk), nil
 	}
 	u.refuse(u.files.room.resume(&u.share))
-	if _, err := u.scanner.Write(chunk); err != nil {
+	if err := u.scan(chunk); err != nil {
 		u.giveUp(err)
 		return len(chunk), nil
 	}
@@ -65,24 +61,6 @@ func (u *Upload) Write(chunk []byte) (int, error) {
 	return len(chunk), nil
 }
 
-// bodySink is an Upload as its scanner sees it.
-type bodySink Upload
-
-func (b *bodySink) Write(decoded []byte) (int, error) {
-	u := (*Upload)(b)
-	u.size += int64(len(decoded))
-	if u.refusal == nil {
-		u.refuse(u.sizeRefusal())
-	}
-	if u.refusal == nil {
-		u.refuse(u.files.room.grow(&u.share, u.size))
-	}
-	if u.refusal == nil {
-		u.refuseOnDiskError(u.keep(decoded))
-	}
-	return len(decoded), nil
-}
-
 func (u *Upload) sizeRefusal() error {
 	switch {
 	case u.size > proto.MaxFile:
@@ -91,20 +69,6 @@ func (u *Upload) sizeRefusal() error {
 		return ErrNeedsPlus
 	}
 	return nil
-}
-
-// keep starts on the meta only once the body is a file, so that smaller ones hold no memory for it.
-func (u *Upload) keep(decoded []byte) error {
-	if u.share.isFile && u.meta == nil {
-		u.meta = new(proto.Meta)
-		if err := u.spool.replay(func(piece []byte) { _, _ = u.meta.Write(piece) }); err != nil {
-			return err
-		}
-	}
-	if u.meta != nil {
-		_, _ = u.meta.Write(decoded)
-	}
-	return u.spool.write(decoded)
 }
 
 // End finishes the message, with the results of proto.Scanner.End, which last until Close. A body
@@ -132,7 +96,10 @@ func (u *Upload) end() (*proto.Message, error) {
 		return m, u.sizeRefusal()
 	case u.refusal != nil, u.size >= proto.MinFile:
 		return m, u.refusal
-	case u.post && u.size > loop.Allowance && u.files.opts.Budget.Overdrawn():
+	case u.inMemory:
+		m.Body = u.text.Bytes
+		return m, nil
+	case u.share.isPost && u.size > loop.Allowance && u.files.opts.Budget.Overdrawn():
 		return m, ErrBusy // nothing else bounds how many posts end at once
 	}
 	budget := u.files.opts.Budget
@@ -146,14 +113,11 @@ func (u *Upload) end() (*proto.Message, error) {
 	return m, u.files.explain("reading an upload", err)
 }
 
-// SetPlus corrects what BeginPost was told, and fails if the body needs what the sender lacks.
-func (u *Upload) SetPlus(plus bool) error {
-	u.plus = plus
-	return u.sizeRefusal()
-}
-
 // Open reads the decoded body of a message that has ended well, until Send or Keep.
 func (u *Upload) Open() (io.ReadCloser, error) {
+	if u.inMemory {
+		return io.NopCloser(bytes.NewReader(proto.Text(u.text.Bytes).AppendDecoded(nil))), nil
+	}
 	body, err := u.spool.open()
 	return body, u.files.explain("reading an upload", err)
 }
@@ -162,7 +126,8 @@ func (u *Upload) Open() (io.ReadCloser, error) {
 func (u *Upload) Close() {
 	u.giveUp(io.ErrClosedPipe)
 	u.files.opts.Budget.Return(u.text)
-	u.text = nil
+	u.files.lent.Add(-u.lent)
+	u.text, u.lent = nil, 0
 }
 
 func (u *Upload) refuseOnDiskError(err error) { u.refuse(u.files.explain("spooling an upload", err)) }

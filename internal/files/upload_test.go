@@ -84,13 +84,8 @@ func TestUploadKeepsTheEnvelopeHoweverItIsCut(t *testing.T) {
 		if isFile := len(envelope) >= proto.MinFile; isFile && m.Body != nil || !isFile && string(m.Body.AppendDecoded(nil)) != envelope {
 			t.Fatal("the message has the wrong body")
 		}
-		body, err := u.Open()
-		if err != nil {
+		if err := wantBody(u, envelope); err != nil {
 			t.Fatal(err)
-		}
-		defer body.Close()
-		if spooled, _ := io.ReadAll(body); string(spooled) != envelope {
-			t.Fatal("the spool has the wrong bytes")
 		}
 	})
 	r.AwaitEmpty()
@@ -142,8 +137,8 @@ func TestStalledUploadsLeaveRoomForChatAndFilesUnderWay(t *testing.T) {
 	r := filestest.New(t)
 	r.Files.SetFreeSpace(func() int64 { return 16<<20 - r.Files.Stats().SpoolBytes })
 	file, greedy := stall(t, r.Files, bob, proto.MinFile), stall(t, r.Files, bob, proto.MinFile)
-	for range 6 {
-		stall(t, r.Files, alice, proto.MinFile-1)
+	for payer := range byte(6) {
+		stall(t, r.Files, proto.ID{9, payer}, proto.MinFile-1)
 	}
 	wantError(t, finish(stall(t, r.Files, bob, proto.MinFile-1)), files.ErrSpoolFull)
 	must(t, finish(stall(t, r.Files, bob, 60<<10)))
@@ -181,6 +176,27 @@ func TestLaggingUploadsGiveWayOnlyWhenTheRoomIsFull(t *testing.T) {
 	wantError(t, finish(stall(t, r.Files, bob, proto.MinFile)), files.ErrSpoolFull)
 }
 
+func TestFastSenderCannotKeepTheRoomFull(t *testing.T) {
+	r := filestest.New(t)
+	r.Files.SetFreeSpace(func() int64 { return 16<<20 - r.Files.Stats().SpoolBytes })
+	var many []*files.Upload
+	for range 4 {
+		many = append(many, stall(t, r.Files, alice, 1<<20))
+	}
+	wantError(t, finish(stall(t, r.Files, alice, 1<<20)), files.ErrSpoolFull)
+	var others []*files.Upload
+	for payer := range byte(3) {
+		others = append(others, stall(t, r.Files, proto.ID{9, payer}, 1<<20))
+	}
+	wantError(t, finish(stall(t, r.Files, bob, 1<<20)), files.ErrSpoolFull) // all have one upload now
+	for _, u := range many[:3] {
+		wantError(t, finish(u), files.ErrSpoolFull)
+	}
+	for _, u := range append(others, many[3]) {
+		must(t, finish(u))
+	}
+}
+
 func TestStalledChatDoesNotStopFiles(t *testing.T) {
 	r := filestest.New(t)
 	r.Files.SetFreeSpace(func() int64 { return 12<<20 - r.Files.Stats().SpoolBytes })
@@ -193,7 +209,7 @@ func TestStalledChatDoesNotStopFiles(t *testing.T) {
 func TestStalledFileGivesUpItsPlace(t *testing.T) {
 	r := filestest.New(t)
 	r.Files.OccupyPlaces(files.MaxFiles - 1)
-	message, file := stall(t, r.Files, alice, proto.MinFile-1), stall(t, r.Files, alice, proto.MinFile)
+	message, file := stall(t, r.Files, carol, proto.MinFile-1), stall(t, r.Files, alice, proto.MinFile)
 	wantError(t, finish(stall(t, r.Files, bob, proto.MinFile)), files.ErrBusy)
 	r.Time.Skip(time.Minute)
 	must(t, finish(stall(t, r.Files, bob, proto.MinFile)))
@@ -230,13 +246,17 @@ func endsWith(u *files.Upload, envelope string) error {
 	if _, err := u.End(); err != nil {
 		return err
 	}
+	return wantBody(u, envelope)
+}
+
+func wantBody(u *files.Upload, envelope string) error {
 	body, err := u.Open()
 	if err != nil {
 		return err
 	}
 	defer body.Close()
 	if spooled, _ := io.ReadAll(body); string(spooled) != envelope {
-		return errors.New("the spool has the wrong bytes")
+		return errors.New("the upload has the wrong bytes")
 	}
 	return nil
 }

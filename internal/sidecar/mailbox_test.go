@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"context"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -51,7 +52,7 @@ func (r *rig) challenge() string {
 	return work.Challenge
 }
 
-func TestWorkIsHashedFromTheSpool(t *testing.T) {
+func TestWorkCoversTheDecodedEnvelope(t *testing.T) {
 	r := start(t, nil)
 	// Solved ahead, since that takes a million hashes of an envelope that is long enough for the disk.
 	const challenge, nonce = "000102030405060708090A0B0C0D0E0F", 1576394
@@ -67,8 +68,16 @@ func TestWorkIsHashedFromTheSpool(t *testing.T) {
 	issue()
 	r.post(202, postOf(friend, envelope, proof))
 	r.post(400, postOf(friend, envelope, proof)).wantText(t, "used")
-	if mail := r.Waiting(friend); len(mail) != 1 || mail[0].Sender != proto.Anonymous || string(mail[0].Envelope.AppendDecoded(nil)) != envelope {
-		t.Fatalf("wrong mail: %+v", mail)
+	issue() // a post of unknown length takes the spool
+	r.dial().say(head(http.MethodPost, postPath, inChunks) + chunk(postOf(friend, envelope, proof)) + chunk("")).expect(202)
+	mail := r.Waiting(friend)
+	for _, letter := range mail {
+		if letter.Sender != proto.Anonymous || string(letter.Envelope.AppendDecoded(nil)) != envelope {
+			t.Fatalf("wrong letter: %+v", letter)
+		}
+	}
+	if len(mail) != 2 {
+		t.Fatalf("%d letters", len(mail))
 	}
 	r.AwaitEmpty()
 }
@@ -123,6 +132,33 @@ func TestVoucherIsSpentOnceAndOnlyByAStoredPost(t *testing.T) {
 	r.post(400, post[:len(post)-1], byVoucher).wantText(t, "JSON")
 	r.wantNoFailure()
 	r.AwaitEmpty()
+}
+
+// failedRefunds is a store that goes down in mid-post, before or after it has made the refund.
+type failedRefunds struct {
+	store.Vouchers
+	made bool
+}
+
+func (f failedRefunds) Refund(ctx context.Context, voucher [32]byte) error {
+	if f.made {
+		_ = f.Vouchers.Refund(ctx, voucher)
+	}
+	return store.ErrUnavailable
+}
+
+func TestVoucherWorksOnceAfterAFailedRefund(t *testing.T) {
+	for _, made := range []bool{false, true} {
+		r, to := start(t, nil), client.NewIdentity()
+		r.server.opts.Vouchers = failedRefunds{r.DB, made}
+		post := r.vouched(to, 600, "hi")
+		must(t, r.DB.Block(t.Context(), to.ID, r.Time.Now().Unix()+60))
+		r.post(423, post, byVoucher)
+		r.post(423, post, byVoucher)
+		must(t, r.DB.Unblock(t.Context(), to.ID))
+		r.post(202, post, byVoucher)
+		r.post(400, post, byVoucher).wantText(t, "has been used")
+	}
 }
 
 func TestStatus(t *testing.T) {

@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
 
@@ -26,11 +25,11 @@ func (s *Server) post(r *Request) error {
 		return Refuse(http.StatusBadRequest, protectionHeader+" must be pow or voucher")
 	}
 
-	upload := s.opts.Files.BeginPost(r.Address.ID(), plus)
-	defer upload.Close()
-	if _, err := io.Copy(upload, r.Body()); err != nil {
+	upload, err := s.opts.Files.ReadPost(r.Address.ID(), plus, r.Body(), r.body.declared)
+	if err != nil {
 		return err
 	}
+	defer upload.Close()
 	m, err := upload.End()
 	if err != nil && refusalOf(err) == nil {
 		return Refuse(http.StatusBadRequest, err.Error()) // the scanner's
@@ -67,18 +66,12 @@ func (s *Server) postWithVoucher(r *Request, upload *files.Upload, m *proto.Mess
 	if err := upload.SetPlus(s.hasPlus(standings[0])); err != nil {
 		return err
 	}
-	unspent, err := s.opts.Vouchers.Spend(ctx, voucher.id, voucher.expires)
-	if err != nil {
+	if err := s.spend(ctx, voucher); err != nil {
 		return err
-	}
-	if !unspent {
-		return Refuse(http.StatusBadRequest, "the voucher has been used") // no failure: the 202 may have been lost
 	}
 	if err = s.route(r, upload, m, voucher.sender); err != nil {
 		// In doubt, as when a shutdown cuts the wait short, a repeat is better than a loss.
-		if err := s.opts.Vouchers.Refund(context.WithoutCancel(ctx), voucher.id); err != nil {
-			s.opts.Log.Warn("the voucher of a refused post stays spent", "error", err)
-		}
+		s.refund(context.WithoutCancel(ctx), voucher)
 	}
 	return err
 }

@@ -1,15 +1,21 @@
 package sidecar
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"net/http"
+	"time"
 
 	"wiltkey-relay/proto"
 )
 
-const maxVoucherDays = 90
+const (
+	maxVoucherDays = 90
+	// owedLife is how long a refund that the store has failed is remembered.
+	owedLife = 24 * time.Hour
+)
 
 // voucher is a recipient's permission for one post, checked but not yet spent.
 type voucher struct {
@@ -40,4 +46,25 @@ func (s *Server) checkVoucher(r *Request, m *proto.Message) (voucher, error) {
 	}
 	signature, err := hex.AppendDecode(nil, given.Signature)
 	return voucher{sha256.Sum256(signature), sender, expiry}, err
+}
+
+func (v voucher) owedKey() string { return "voucher-owed:" + hex.EncodeToString(v.id[:]) }
+
+func (s *Server) spend(ctx context.Context, v voucher) error {
+	unspent, err := s.opts.Vouchers.Spend(ctx, v.id, v.expires)
+	if err != nil {
+		return err
+	}
+	// The mark is taken either way, since a refund may have failed only to say that it worked.
+	if owed := s.opts.Counter.Take(ctx, v.owedKey()) > 0; !unspent && !owed {
+		return Refuse(http.StatusBadRequest, "the voucher has been used") // no failure: the 202 may have been lost
+	}
+	return nil
+}
+
+// refund falls back on the counter, because a store that has just failed a post is likely to fail this too.
+func (s *Server) refund(ctx context.Context, v voucher) {
+	if s.opts.Vouchers.Refund(ctx, v.id) != nil {
+		s.opts.Counter.Set(ctx, v.owedKey(), 1, owedLife)
+	}
 }

@@ -30,7 +30,7 @@ func (s *Server) challenge(r *Request) error {
 	}{hex.EncodeToString(challenge), workDifficulty})
 }
 
-// checkWork uses up the post's challenge, and hashes the envelope from the spool.
+// checkWork uses up the post's challenge, and hashes the decoded envelope.
 func (s *Server) checkWork(r *Request, upload *files.Upload, m *proto.Message) error {
 	challenge, err := hex.AppendDecode(nil, m.Challenge)
 	if err != nil || len(challenge) != challengeSize || !m.Nonce.Given {

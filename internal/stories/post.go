@@ -1,6 +1,7 @@
 package stories
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,9 +16,9 @@ import (
 
 const (
 	maxMeta = 2 << 10
-	// MaxText is the longest ciphertext that is kept in the database. Longer ones are file bodies,
+	// maxText is the longest ciphertext that is kept in the database. Longer ones are file bodies,
 	// so that a feed never holds more than this of any.
-	MaxText = 32 << 10
+	maxText = 32 << 10
 )
 
 var (
@@ -48,27 +49,34 @@ func NewDraft(author proto.ID, plus bool, m *proto.Message) (*Draft, error) {
 	}}, nil
 }
 
-// Post stores a draft whose ciphertext is in memory, and gives it its id and times. It returns the
-// author's budget, with store.ErrOverBudget too.
+// Post stores a draft whose ciphertext is in memory, which it may rewrite, and gives it its id and
+// times. It returns the author's budget, with store.ErrOverBudget too.
 func (s *Stories) Post(ctx context.Context, d *Draft, ciphertext proto.Text) (Budget, error) {
-	if len(ciphertext) <= MaxText {
+	if len(ciphertext) <= maxText {
 		d.Text = ciphertext
 		return s.publish(ctx, d)
 	}
-	// Bodies are made from uploads, and an upload takes a message.
-	upload := s.opts.Files.Begin(d.Author, d.plus)
-	defer upload.Close()
-	for _, piece := range [][]byte{[]byte(`{"type":"POST_STORY","story_type":"-","ciphertext_b64":"`), ciphertext, []byte(`"}`)} {
-		_, _ = upload.Write(piece) // End repeats the error
-	}
-	if _, err := upload.End(); err != nil {
-		return Budget{}, err
-	}
-	return s.PostUpload(ctx, d, upload)
+	decoded := ciphertext.AppendDecoded(ciphertext[:0])
+	open := func() io.Reader { return bytes.NewReader(decoded) }
+	return s.publishBody(ctx, d, open(), func(claim func(store.BodyID) error) error {
+		return s.opts.Files.Receive(ctx, d.Author, d.Size, files.Allowance(d.plus), open, claim)
+	})
 }
 
 // PostUpload is Post for a ciphertext in an upload that has ended well.
 func (s *Stories) PostUpload(ctx context.Context, d *Draft, upload *files.Upload) (Budget, error) {
+	decoded, err := upload.Open()
+	if err != nil {
+		return Budget{}, err
+	}
+	defer decoded.Close()
+	return s.publishBody(ctx, d, decoded, func(claim func(store.BodyID) error) error {
+		return upload.Keep(ctx, files.Allowance(d.plus), claim)
+	})
+}
+
+// publishBody has keep store the ciphertext as a file body, which the story then claims.
+func (s *Stories) publishBody(ctx context.Context, d *Draft, decoded io.Reader, keep func(claim func(store.BodyID) error) error) (Budget, error) {
 	// This look only saves storing a body in vain. The one that counts is in publish.
 	budget, err := s.Budget(ctx, d.Author, d.plus)
 	if err != nil {
@@ -77,15 +85,10 @@ func (s *Stories) PostUpload(ctx context.Context, d *Draft, upload *files.Upload
 	if budget.Used+d.BytesUsed > budget.Max {
 		return budget, store.ErrOverBudget
 	}
-	body, err := upload.Open()
-	if err != nil {
-		return budget, err
-	}
-	d.TextLength, err = TextLength(body)
-	if _ = body.Close(); err != nil {
+	if d.TextLength, err = files.TextLength(decoded, d.Size); err != nil {
 		return budget, store.ErrUnavailable
 	}
-	err = upload.Keep(ctx, upload.Allowance(), func(body store.BodyID) (err error) {
+	err = keep(func(body store.BodyID) (err error) {
 		d.Body = body
 		budget, err = s.publish(ctx, d)
 		return err
@@ -98,22 +101,4 @@ func (s *Stories) publish(ctx context.Context, d *Draft) (Budget, error) {
 	d.ID, d.Created, d.Expires = uuid.New(), now.Unix(), now.Add(Life).Unix()
 	week, err := s.opts.Store.PostStory(ctx, &d.Story, limit)
 	return Budget{week, limit}, err
-}
-
-// TextLength measures a decoded ciphertext for store.Story.TextLength.
-func TextLength(decoded io.Reader) (int64, error) {
-	var m measure
-	_, err := io.Copy(&m, decoded)
-	return m.length, err
-}
-
-type measure struct {
-	length  int64
-	scratch []byte
-}
-
-func (m *measure) Write(decoded []byte) (int, error) {
-	m.scratch = proto.AppendText(m.scratch[:0], decoded)
-	m.length += int64(len(m.scratch))
-	return len(decoded), nil
 }
