@@ -41,7 +41,10 @@ func (s *session) onOutcome(outcome *gate.Outcome) {
 		s.phase, s.login, s.deadline = chatting, nil, 0
 		s.jitter = uint8(rand.Uint32())
 		s.sender.ID, s.sender.Payer, s.sender.Outbox = outcome.User, outcome.User, s.conn
-		s.socket = s.hub.Router.Join(outcome.User, outcome.Standing, s.conn)
+		s.socket = s.hub.Router.Join(outcome.User, outcome.Standing, line{s.conn})
+		if s.hub.Router.Detain(&s.sender) {
+			s.settle()
+		}
 		s.Alarm()
 	}
 }
