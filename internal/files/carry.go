@@ -2,9 +2,7 @@ package files
 
 import (
 	"context"
-	"errors"
 	"io"
-	"io/fs"
 
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
@@ -24,13 +22,12 @@ func (f *Files) Receive(ctx context.Context, payer proto.ID, size, allowance int
 	if err := f.room.grow(&u.share, size); err != nil {
 		return err
 	}
-	if err := u.spool.spill(); err != nil {
-		return f.explain("spooling an upload", err)
-	}
-	if _, err := io.CopyN(u.spool.file, open(), size); err != nil {
-		if _, ofDisk := errors.AsType[*fs.PathError](err); ofDisk {
-			return f.explain("spooling an upload", err)
+	err := readPieces(open(), size, func(piece []byte) {
+		if u.refusal == nil {
+			u.refuseOnDiskError(u.spool.write(piece))
 		}
+	})
+	if err != nil {
 		return err
 	}
 	return u.Keep(ctx, allowance, func(body store.BodyID) error {

@@ -39,13 +39,15 @@ const maxHeld = loop.Allowance / 2
 // one goroutine at a time.
 type spool struct {
 	files *Files
+	size  int64
 	held  []byte
 	path  string   // empty while the body is held
 	file  *os.File // from a write until rest
 }
 
 func (s *spool) write(p []byte) error {
-	if s.path == "" && len(s.held)+len(p) <= maxHeld {
+	s.size += int64(len(p))
+	if s.path == "" && s.size <= maxHeld {
 		s.held = append(s.held, p...)
 		return nil
 	}
@@ -97,7 +99,7 @@ func (s *spool) replay(each func(piece []byte)) error {
 		return err
 	}
 	defer body.Close()
-	return readPieces(body, each)
+	return readPieces(body, s.size, each)
 }
 
 func (s *spool) discard() {
@@ -105,5 +107,5 @@ func (s *spool) discard() {
 	if s.path != "" {
 		_ = os.Remove(s.path) // it is gone already if it has become a body
 	}
-	s.held, s.path = nil, ""
+	s.size, s.held, s.path = 0, nil, ""
 }

@@ -12,19 +12,28 @@ const pieceSize = 64 << 10
 
 var pieceBuffers = sync.Pool{New: func() any { return new([pieceSize]byte) }}
 
-func readPieces(r io.Reader, each func(piece []byte)) error {
+// readPieces passes exactly size bytes to each.
+func readPieces(r io.Reader, size int64, each func(piece []byte)) error {
 	buffer := pieceBuffers.Get().(*[pieceSize]byte)
 	defer pieceBuffers.Put(buffer)
-	for {
-		n, err := r.Read(buffer[:])
-		each(buffer[:n])
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
+	for size > 0 {
+		piece := buffer[:min(size, pieceSize)]
+		if err := readFull(r, piece); err != nil {
 			return err
 		}
+		each(piece)
+		size -= int64(len(piece))
 	}
+	return nil
+}
+
+// readFull never lets a body that is cut short pass for one that has ended.
+func readFull(r io.Reader, p []byte) error {
+	_, err := io.ReadFull(r, p)
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
 }
 
 // TextLength measures a body of size bytes as the inside of a JSON string.
@@ -32,13 +41,10 @@ func TextLength(body io.Reader, size int64) (length int64, err error) {
 	scratch := pieceBuffers.Get().(*[pieceSize]byte)
 	defer pieceBuffers.Put(scratch)
 	text := scratch[:0]
-	err = readPieces(io.LimitReader(body, size), func(piece []byte) {
+	err = readPieces(body, size, func(piece []byte) {
 		text = proto.AppendText(text[:0], piece)
-		length, size = length+int64(len(text)), size-int64(len(piece))
+		length += int64(len(text))
 	})
-	if err == nil && size > 0 {
-		err = io.ErrUnexpectedEOF
-	}
 	return length, err
 }
 
@@ -64,9 +70,7 @@ func (e *escaper) Read(p []byte) (int, error) {
 	buffer := pieceBuffers.Get().(*[pieceSize]byte)
 	defer pieceBuffers.Put(buffer)
 	piece := buffer[:min(int64(max(len(p)/maxEscapeLen, 1)), int64(len(buffer)), e.unread)]
-	if _, err := io.ReadFull(e.source, piece); errors.Is(err, io.EOF) {
-		return 0, io.ErrUnexpectedEOF
-	} else if err != nil {
+	if err := readFull(e.source, piece); err != nil {
 		return 0, err
 	}
 	e.unread -= int64(len(piece))

@@ -301,6 +301,9 @@ func TestBrokenSpoolFolderIsNotShownToTheSender(t *testing.T) {
 	r := filestest.New(t)
 	must(t, os.Remove(r.SpoolDir))
 	wantError(t, finish(stall(t, r.Files, alice, proto.MinFile)), store.ErrUnavailable)
+	open := func() io.Reader { return strings.NewReader(photo) }
+	wantError(t, r.Files.Receive(t.Context(), alice, proto.MinFile, proto.MinFile, open, nil), store.ErrUnavailable)
+	wantError(t, r.Files.Receive(t.Context(), alice, proto.MinFile+1, proto.MaxFile, open, nil), io.ErrUnexpectedEOF)
 }
 
 // BenchmarkUpload is the whole way in: unmask, scan, meta, spool, fsync and claim.
