@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"crypto/ed25519"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -82,6 +84,8 @@ func (s *site) awaitLog(text string, times int) {
 
 func (s *site) awaitLinks(times int) { s.awaitLog("a bridge is up", times) }
 
+func (s *site) links() int { return strings.Count(s.log.String(), "a bridge is up") }
+
 // linkedPair runs two relays, of which the first dials the second through a cable.
 func linkedPair(t *testing.T, settings ...string) (a, b *site, c *cable) {
 	t.Helper()
@@ -115,6 +119,8 @@ type cable struct {
 	sent, stallAt atomic.Int64
 	// deaf drops the relay's answers.
 	deaf atomic.Bool
+	// pause is the nanoseconds that each piece takes on its way to the relay.
+	pause atomic.Int64
 
 	mu        sync.Mutex
 	to        string
@@ -156,7 +162,10 @@ func (c *cable) connect(near net.Conn) {
 		return
 	}
 	c.conns = append(c.conns, near, far)
-	go passOn(near, far, func(n int) bool { return c.sent.Add(int64(n)) < c.stallAt.Load() || c.stallAt.Load() == 0 })
+	go passOn(near, far, func(n int) bool {
+		time.Sleep(time.Duration(c.pause.Load()))
+		return c.sent.Add(int64(n)) < c.stallAt.Load() || c.stallAt.Load() == 0
+	})
 	go passOn(far, near, func(int) bool { return !c.deaf.Load() })
 }
 
@@ -240,4 +249,46 @@ func (p phone) refusedBy(to proto.ID, envelope string) bool {
 		p.hear(p.ID, "marker")
 	}
 	return m.Type == "ERROR"
+}
+
+// repeat calls step until it returns false, or stop is called, which interrupts it and waits.
+func repeat(interrupt func(), step func() bool) (stop func()) {
+	var stopped atomic.Bool
+	var running sync.WaitGroup
+	running.Go(func() {
+		for !stopped.Load() && step() {
+			continue
+		}
+	})
+	return func() {
+		stopped.Store(true)
+		interrupt()
+		running.Wait()
+	}
+}
+
+// stayAwake answers pings until it is stopped. No message may come meanwhile.
+func (p phone) stayAwake() (stop func()) {
+	return repeat(func() {}, func() bool {
+		m, err := p.Next(20 * time.Millisecond)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			p.t.Errorf("want silence, got %.200s (%v)", m.Raw, err)
+			return false
+		}
+		return true
+	})
+}
+
+// clusterAndSingle runs two nodes, and a lone relay that dials the first through a cable.
+func clusterAndSingle(t *testing.T, back backEnd) (linked, other, single *site, c *cable) {
+	t.Helper()
+	single = newSite(t)
+	linked = newSite(t, back.settings()...).list(single.key)
+	other = linked.sibling()
+	linked.run()
+	other.run()
+	c = layCable(t, linked.addr)
+	single.list(linked.key + "@" + c.url).run()
+	linked.awaitLinks(1)
+	return linked, other, single, c
 }

@@ -515,8 +515,10 @@ func TestUserWhoIsOnlineHereIsServedHere(t *testing.T) {
 	t.Parallel()
 	a, b, _ := linkedPair(t)
 	from, first := a.resident(), a.resident()
+	stop := first.stayAwake()
 	second := b.admit(first.Identity)
 	second.quiet()
+	stop()
 	from.tell(first.ID, "here")
 	first.hear(from.ID, "here")
 	first.leave()
@@ -556,15 +558,8 @@ func TestMailFollowsAlongAChainForThreeHops(t *testing.T) {
 
 func TestBridgeToACluster(t *testing.T) {
 	t.Parallel()
-	single := newSite(t)
-	first := newCluster(t).list(single.key)
-	second := first.sibling()
-	first.run()
-	second.run()
 	// As behind a load balancer, the link lands on whichever node is up.
-	cable := layCable(t, first.addr)
-	single.list(first.key + "@" + cable.url).run()
-	first.awaitLinks(1)
+	first, second, single, cable := clusterAndSingle(t, startBackEnd(t, servicetest.Redis(t)))
 
 	outside, onFirst, onSecond := single.resident(), first.resident(), second.resident()
 	onFirst.tell(outside.ID, "ready")

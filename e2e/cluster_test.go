@@ -78,8 +78,9 @@ func TestRulesHoldAcrossNodes(t *testing.T) {
 		older.Mute.Store(true)
 		a.tell(older.ID, "one")
 		newer := on(t, 2, older.Identity)
+		newer.hear(a.ID, "one") // until then the other nodes may not know of the login
 		a.tell(older.ID, "two")
-		newer.hear(a.ID, "one", "two")
+		newer.hear(a.ID, "two")
 		newer.leave()
 		a.tell(older.ID, "three")
 		older.Mute.Store(false)

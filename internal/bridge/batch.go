@@ -26,6 +26,8 @@ type load struct {
 	bytes  int
 	// claims is the homes by which the queues were chosen.
 	claims map[proto.ID]store.Home
+	// doubts is the letters that another peer may have.
+	doubts doubts
 }
 
 func (l *load) full() bool { return l.bytes >= batchBytes || len(l.Letters) >= wire.MaxLetters }
@@ -71,15 +73,14 @@ func (f *forwarder) round(ctx context.Context, users []proto.ID) (sent int, err 
 	return len(l.Letters), err
 }
 
-// choose returns the users whose queues may go to the peer now, and sets aside what must not.
+// choose returns the users whose queues may go to the peer now.
 func (f *forwarder) choose(ctx context.Context, l *load, users []proto.ID) (ours []proto.ID, err error) {
 	// In this order: no cargo for another peer is noted while the home is this one.
 	homes, err := f.opts.DB.Homes(ctx, tagsOf(users))
 	if err != nil {
 		return nil, err
 	}
-	doubts, err := f.readDoubts(ctx, f.peer)
-	if err != nil {
+	if l.doubts, err = f.readDoubts(ctx, f.peer); err != nil {
 		return nil, err
 	}
 	now := f.opts.Clock.Now()
@@ -91,12 +92,11 @@ func (f *forwarder) choose(ctx context.Context, l *load, users []proto.ID) (ours
 			f.waiting.add(true, user)
 			continue
 		}
-		for _, seq := range doubts[user].seqs {
-			aside := f.asideOf(user)
-			aside.skip(seq)
-			aside.retry(now)
+		doubt, doubted := l.doubts[user]
+		if doubted {
+			f.asideOf(user).retry(now)
 		}
-		if !doubts[user].holdsUp(now) {
+		if !doubt.holdsUp(now) {
 			ours, l.claims[user] = append(ours, user), homes[i]
 		}
 	}
@@ -110,7 +110,7 @@ func (f *forwarder) pack(ctx context.Context, l *load, users []proto.ID, present
 			queries[i].Skip = f.aside[user].seqs
 		}
 	}
-	pages, err := f.opts.Mail.Fetch(ctx, queries)
+	pages, err := f.opts.Mail.Fetch(ctx, l.doubts.skipIn(queries))
 	if err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (f *forwarder) packLetter(ctx context.Context, l *load, letter *store.Lette
 		Kind: letter.Kind, ContentType: letter.ContentType, Envelope: letter.Envelope, Size: letter.Size,
 	}
 	switch aside := f.aside[letter.Recipient]; {
-	case aside != nil && aside.skips(letter.Seq):
+	case aside != nil && aside.skips(letter.Seq), l.doubts[letter.Recipient].has(letter.Seq):
 		return
 	case aside != nil && ordered(letter.Kind) && aside.senders[letter.Sender]:
 		aside.skip(letter.Seq)

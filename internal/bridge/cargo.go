@@ -165,7 +165,11 @@ func (f *forwarder) settleCargo(ctx context.Context, stored []wire.Entry) error 
 	if err := f.discard(ctx, stored); err != nil {
 		return err
 	}
-	return f.noteCargo(ctx, new(load))
+	if err := f.noteCargo(ctx, new(load)); err != nil {
+		return err
+	}
+	_, err = f.loadDoubts(ctx)
+	return err
 }
 
 // deleteOrNote deletes letters that a peer has taken. If their tier is down they become a cargo of

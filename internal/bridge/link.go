@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
 	"sync"
@@ -39,7 +38,7 @@ type link struct {
 }
 
 // serve answers the streams of a link, until it ends.
-func (p *peer) serve(conn *tls.Conn, ahead time.Duration, dialled bool) {
+func (p *peer) serve(conn net.Conn, ahead time.Duration, dialled bool) {
 	_ = conn.SetDeadline(time.Time{})
 	begin := yamux.Server
 	if dialled {
@@ -82,7 +81,7 @@ func (p *peer) serve(conn *tls.Conn, ahead time.Duration, dialled bool) {
 
 // abrupt closes without TLS's farewell, for which a dead connection would be waited on. A sidecar's
 // connection must be idle when it is closed, so that is left to whoever opened it.
-type abrupt struct{ *tls.Conn }
+type abrupt struct{ net.Conn }
 
 func (a abrupt) Close() error { return a.SetDeadline(time.Unix(1, 0)) }
 

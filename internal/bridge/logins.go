@@ -112,7 +112,7 @@ func (b *Bridge) record(ctx context.Context, users, moved map[proto.ID]bool) err
 		}
 		change := func(i int, home *store.Home) {
 			if users[ids[i]] {
-				moved[ids[i]] = !home.At(store.Here)
+				moved[ids[i]] = b.isMove(home, now)
 				claimLogin(home, ids[i], now)
 			}
 			if home.At(store.Here) {
@@ -144,6 +144,12 @@ func (b *Bridge) record(ctx context.Context, users, moved map[proto.ID]bool) err
 		}
 	}
 	return nil
+}
+
+// isMove tells whether a login must wait for a handover. In a cluster, another node may have made
+// the claim and still be waiting.
+func (b *Bridge) isMove(home *store.Home, now time.Time) bool {
+	return !home.At(store.Here) || b.opts.Cluster != nil && now.Sub(time.UnixMilli(home.Stamp)) < handoverTime
 }
 
 // claimLogin makes this relay a user's home. A move outbids the known claim whatever the clocks say.

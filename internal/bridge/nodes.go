@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/rueidis"
 
@@ -21,7 +22,7 @@ type siblings struct {
 	untold chan wire.Notes
 	// lost rings when a note was not sent.
 	lost router.Bell
-	// errands holds a bell for each errand under way, by its number.
+	// errands holds an *atomic.Bool for each errand under way, by its number: whether it is done.
 	errands sync.Map
 }
 
@@ -102,7 +103,7 @@ func (b *Bridge) hear(notes *wire.Notes) {
 		b.passStatuses(notes.Typing.Statuses, false)
 	}
 	if done, ok := b.siblings.errands.Load(notes.Done); ok {
-		done.(router.Bell).Poke()
+		done.(*atomic.Bool).Store(true)
 	}
 	for _, p := range b.peers {
 		if notes.Sending == p.number {
@@ -132,11 +133,12 @@ func (p *peer) sendErrand(ctx context.Context, errand wire.Notes) bool {
 		return false
 	}
 	errand.Errand, errand.ErrandPeer = 1+rand.Int64N(1<<62), p.number
-	done := router.NewBell()
-	p.siblings.errands.Store(errand.Errand, done)
+	var done atomic.Bool
+	p.siblings.errands.Store(errand.Errand, &done)
 	defer p.siblings.errands.Delete(errand.Errand)
 	p.tell(errand)
-	return p.await(ctx, done, handoverTime)
+	// That node may lose its link, or die, and never answer.
+	return p.poll(ctx, func() (bool, error) { return done.Load() || !p.ledElsewhere(), nil }) == nil && done.Load()
 }
 
 func (f *forwarder) runErrand(errand *wire.Notes) {

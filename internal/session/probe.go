@@ -24,8 +24,9 @@ var _ router.Prober = line{}
 
 // probe is one search for a sign of life. It belongs to the socket's loop.
 type probe struct {
-	pinged      bool
-	ping        uint32
+	pinged bool
+	ping   uint32
+	// undelivered is the least seen: later mail proves nothing, as a proxy takes it for a dead phone too.
 	undelivered int
 	aliveAt     time.Duration
 }
@@ -53,12 +54,12 @@ func (s *session) advanceProbe(p *probe) bool {
 		return true
 	}
 	now, undelivered := s.conn.Now(), s.conn.Undelivered()
-	// The pong may wait behind the relay's own pause, or the ping behind output that is being taken.
-	if !p.pinged || s.hold == working || s.hold == settling || undelivered < p.undelivered {
-		p.aliveAt = now
+	if !p.pinged {
+		*p = probe{pinged: true, ping: s.ping(), undelivered: undelivered, aliveAt: now}
 	}
-	if p.undelivered = undelivered; !p.pinged {
-		p.ping, p.pinged = s.ping(), true
+	// The pong may wait behind the relay's own pause, or the ping behind output that is being taken.
+	if s.hold == working || s.hold == settling || undelivered < p.undelivered {
+		p.aliveAt, p.undelivered = now, min(p.undelivered, undelivered)
 	}
 	patience := probeTime
 	if s.decoder.MidMessage() {
