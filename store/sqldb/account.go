@@ -32,6 +32,17 @@ func (a *account) balance() balance {
 	return balance{a.usage(), max(a.stored.lastSeq, a.latest)}
 }
 
+// save writes straight to usage. A plain UPDATE spares Postgres the row lock of an upsert.
+func (a *account) save(t tx) {
+	switch b, none := a.balance(), (balance{}); {
+	case !a.touched:
+	case a.stored == none || b == none:
+		b.write(t, a.key)
+	default:
+		t.exec(`UPDATE usage SET messages = $2, bytes = $3, last_seq = $4 WHERE account = $1`, int64(a.key), b.Messages, b.Bytes, int64(b.lastSeq))
+	}
+}
+
 // balance is a row of usage. That of an empty account is zero, and has no row.
 type balance struct {
 	store.Usage

@@ -139,8 +139,6 @@ func (l *ledger) saveAccounts() {
 		return
 	}
 	for _, a := range l.accountsInOrder {
-		if a.touched {
-			a.balance().write(l, a.key)
-		}
+		a.save(l)
 	}
 }
