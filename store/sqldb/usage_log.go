@@ -15,7 +15,7 @@ import (
 //
 // The log is folded at each sweep, and by the commit that would take it past one of these.
 const (
-	maxLoggedAccounts = 8 << 10  // bounds the memory, and how long a fold holds up other commits
+	maxLoggedAccounts = 4 << 10  // bounds the memory, and how long a fold holds up other commits
 	maxLoggedEntries  = 64 << 10 // bounds the work of reading the log again
 )
 
