@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/ncruces/go-sqlite3"
 
@@ -148,7 +149,22 @@ func (e *sqliteEngine) scrub(ctx context.Context) error {
 		})
 		e.settle(ctx)
 	}
-	return errors.Join(err, e.checkpoint(ctx, e.emptyLog))
+	return errors.Join(err, e.emptyLogInTurns(ctx))
+}
+
+// emptyLogInTurns waits for long readers, such as a backup, in short turns, since no commit passes
+// during one.
+func (e *sqliteEngine) emptyLogInTurns(ctx context.Context) (err error) {
+	const turn = 20 * time.Millisecond
+	for range busyTimeout / turn {
+		err = e.checkpoint(ctx, func(c *sqliteConn) error {
+			return errors.Join(c.BusyTimeout(turn), e.emptyLog(c), c.BusyTimeout(busyTimeout))
+		})
+		if !errors.Is(err, sqlite3.BUSY) {
+			break
+		}
+	}
+	return err
 }
 
 // shrink gives some free pages back. That moves pages which are in use, so it leaves as many free

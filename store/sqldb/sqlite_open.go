@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/ncruces/go-sqlite3"
 )
@@ -16,11 +17,12 @@ const (
 	applicationID = 0x574b6579
 
 	sqliteReaders = 2
+	busyTimeout   = 5 * time.Second
 	// logPages is the length of the log at which a commit copies it into the database.
 	logPages = 8192
 	// Readers make checkpoints, so they sync too. Negative cache sizes are in KB.
 	// Temporary files would hold copies of mail.
-	commonPragmas = `PRAGMA busy_timeout = 5000; PRAGMA temp_store = memory;`
+	commonPragmas = `PRAGMA temp_store = memory;`
 	syncPragmas   = `PRAGMA synchronous = full; PRAGMA fullfsync = on;`
 	readerPragmas = syncPragmas + `PRAGMA query_only = on; PRAGMA cache_size = -512;`
 	writerPragmas = `PRAGMA journal_mode = wal;` + syncPragmas + `PRAGMA secure_delete = on; PRAGMA cache_size = -2048;`
@@ -107,7 +109,7 @@ func connectSQLite(ctx context.Context, absolutePath, pragmas string) (*sqliteCo
 	if err != nil {
 		return nil, err
 	}
-	if err := conn.Exec(commonPragmas + pragmas); err != nil {
+	if err := errors.Join(conn.BusyTimeout(busyTimeout), conn.Exec(commonPragmas+pragmas)); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return &sqliteConn{Conn: conn, prepared: map[statement]*sqlite3.Stmt{}}, nil

@@ -351,3 +351,29 @@ func TestPanicLeavesTheConnectionsUsable(t *testing.T) {
 		t.Fatal("the letter is missing")
 	}
 }
+
+func TestCommitsPassWhileASweepWaitsForALongReader(t *testing.T) {
+	path, secret := tempPath(t), []byte("delivered long ago")
+	db := opened(t)(OpenSQLite(t.Context(), path, Options{Clock: clockwork.NewFakeClock()}))
+	e, p := db.engine.(*sqliteEngine), new(postman)
+	commit(t, db, []store.Letter{p.letter(user(1), user(2), secret)})
+	backup, err := connectSQLite(t.Context(), path, "BEGIN; SELECT count(*) FROM parcels")
+	must(t, err)
+	collect(t, db, user(2))
+
+	swept := make(chan error, 1)
+	go func() { swept <- db.Sweep(t.Context()) }()
+	servicetest.Eventually(t, "the sweep waits for the reader", func() bool {
+		free := e.checkpointing.TryLock()
+		if free {
+			e.checkpointing.Unlock()
+		}
+		return !free && len(e.writer) == 0
+	})
+	commit(t, db, []store.Letter{p.letter(user(1), user(3), []byte("meanwhile"))})
+	must(t, backup.close())
+	must(t, <-swept)
+	if onDisk(t, path, secret) {
+		t.Fatal("the sweep left delivered mail in the files")
+	}
+}
