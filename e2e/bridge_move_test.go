@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"wiltkey-relay/internal/files/filestest"
 	"wiltkey-relay/proto"
+	"wiltkey-relay/proto/client"
 	"wiltkey-relay/store/servicetest"
 )
 
@@ -68,6 +70,18 @@ func TestMailLeavesADeadSocketForTheNewHome(t *testing.T) {
 			move(t, a, b, midUpload, a.resident(), b.resident())
 		})
 	}
+	t.Run("to a node that has just started", func(t *testing.T) {
+		t.Parallel()
+		linked, other, single, _ := clusterAndSingle(t, startBackEnd(t, servicetest.Redis(t)))
+		from, dead := linked.resident(), single.resident()
+		from.tell(dead.ID, "old")
+		single.awaitMetrics(`wiltkey_bridge_messages_total{direction="in"} 1`)
+		must(t, other.signal(syscall.SIGTERM))
+		other.run()
+		moved := other.admit(dead.Identity)
+		from.tell(dead.ID, "new")
+		moved.hear(from.ID, "old", "new")
+	})
 	t.Run("on a node without the link", func(t *testing.T) {
 		t.Parallel()
 		linked, other, single, _ := clusterAndSingle(t, startBackEnd(t, servicetest.Redis(t)))
@@ -180,4 +194,24 @@ func TestSecondSocketOnAnotherNodeWaitsForTheHandoverToo(t *testing.T) {
 	second := other.admit(dead.Identity)
 	from.tell(dead.ID, "new")
 	second.hear(from.ID, "old", "new")
+}
+
+func TestTypingReachesAUserWhoseMailIsKeptBack(t *testing.T) {
+	t.Parallel()
+	a, b, _ := linkedPair(t)
+	from := b.resident()
+	for range 5 { // the status should come with the login, which is a matter of chance
+		who := client.NewIdentity()
+		to := b.admit(who)
+		must(t, from.SendJSON(map[string]string{"type": "TYPING_STATUS", "recipient_id": who.ID.String(), "status": "typing"}))
+		to.expect("PEER_TYPING_STATUS")
+	}
+	dead := a.resident()
+	from.tell(dead.ID, "kept back")
+	a.awaitMetrics(`wiltkey_bridge_messages_total{direction="in"} 1`)
+	moved := b.admit(dead.Identity)
+	from.tell(dead.ID, "so is this")
+	must(t, from.SendJSON(map[string]string{"type": "TYPING_STATUS", "recipient_id": dead.ID.String(), "status": "typing"}))
+	moved.expect("PEER_TYPING_STATUS")
+	moved.hear(from.ID, "kept back", "so is this")
 }

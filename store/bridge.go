@@ -80,6 +80,8 @@ type Peers interface {
 	// Lease makes node the one that sends to a peer until the given time, unless another is, and
 	// tells whether it did.
 	Lease(ctx context.Context, peer Peer, node, until int64) (bool, error)
+	// Leaseholder returns the node that sends to a peer, or 0.
+	Leaseholder(ctx context.Context, peer Peer) (node int64, err error)
 	// Carry notes a cargo in place of its peer's last. homes has one entry for each of its Letters:
 	// those whose home has changed since it was read are left out, and are false in noted.
 	Carry(ctx context.Context, cargo Cargo, homes []Home) (noted []bool, err error)

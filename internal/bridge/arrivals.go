@@ -47,12 +47,12 @@ func (a *arrivals) begin(user proto.ID) {
 	a.byUser[user].unsettled++
 }
 
-// Arriving implements router.Courier. release may be nil.
+// Arriving implements router.Courier.
 func (b *Bridge) Arriving(user proto.ID, release func()) bool {
 	b.arrivals.mu.Lock()
 	defer b.arrivals.mu.Unlock()
 	one := b.arrivals.byUser[user]
-	if one != nil && release != nil {
+	if one != nil {
 		one.releases = append(one.releases, release)
 	}
 	return one != nil

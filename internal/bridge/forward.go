@@ -88,6 +88,7 @@ func (p *peer) forward(ctx context.Context, l *link, stream net.Conn) error {
 	defer p.waiting.scan.Poke() // for queues in the backlog whose home has changed
 	defer p.forwarder.Store(nil)
 	p.waiting.scan.Poke()
+	p.ourNews.Poke() // what other nodes have said until now has gone unheeded
 
 	for idle, busyAt := false, (time.Time{}); ; {
 		now := p.opts.Clock.Now()

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"wiltkey-relay/internal/bridge/wire"
 )
 
 // A node's turn to send to a peer is renewed every leaseEvery, and lasts for leaseLasts.
@@ -23,9 +21,6 @@ func (p *peer) whileLeased(ctx context.Context, send func(context.Context)) {
 	}
 	renew := func() bool {
 		held, _ := p.opts.DB.Lease(ctx, p.number, p.node, p.opts.Clock.Now().Add(leaseLasts).Unix())
-		if held {
-			p.tell(wire.Notes{Sending: p.number})
-		}
 		return held
 	}
 	if !renew() {
@@ -43,4 +38,15 @@ func (p *peer) whileLeased(ctx context.Context, send func(context.Context)) {
 	cancel()
 	renewing.Wait()
 	_, _ = p.opts.DB.Lease(context.WithoutCancel(ctx), p.number, p.node, 0) // or else it lapses
+}
+
+// otherSender returns the node that sends to the peer if that is another and can be told things, or 0.
+func (p *peer) otherSender(ctx context.Context) int64 {
+	if p.opts.Cluster == nil || !p.opts.Cluster.Healthy() {
+		return 0
+	}
+	if node, _ := p.opts.DB.Leaseholder(ctx, p.number); node != p.node { // none, if it cannot be read
+		return node
+	}
+	return 0
 }

@@ -106,30 +106,18 @@ func (b *Bridge) hear(notes *wire.Notes) {
 		done.(*atomic.Bool).Store(true)
 	}
 	for _, p := range b.peers {
-		if notes.Sending == p.number {
-			p.sentElsewhere.Store(b.opts.Clock.Now().Unix())
-		}
-		f := p.forwarder.Load()
-		if f == nil {
-			continue
-		}
-		if notes.News {
+		if notes.News && p.forwarder.Load() != nil {
 			p.ourNews.Poke()
 		}
-		if notes.ErrandPeer == p.number {
-			b.running.Go(func() { f.runErrand(notes) })
+		if notes.ErrandNode == b.node && notes.ErrandPeer == p.number {
+			b.running.Go(func() { p.runErrand(notes) })
 		}
 	}
 }
 
-// ledElsewhere tells whether another node sends to the peer.
-func (p *peer) ledElsewhere() bool {
-	return p.opts.Clock.Now().Unix()-p.sentElsewhere.Load() <= seconds(2*leaseEvery)
-}
-
 // sendErrand has the node that sends to the peer do what this one cannot, and tells whether it has.
 func (p *peer) sendErrand(ctx context.Context, errand wire.Notes) bool {
-	if !p.ledElsewhere() {
+	if errand.ErrandNode = p.otherSender(ctx); errand.ErrandNode == 0 {
 		return false
 	}
 	errand.Errand, errand.ErrandPeer = 1+rand.Int64N(1<<62), p.number
@@ -137,17 +125,20 @@ func (p *peer) sendErrand(ctx context.Context, errand wire.Notes) bool {
 	p.siblings.errands.Store(errand.Errand, &done)
 	defer p.siblings.errands.Delete(errand.Errand)
 	p.tell(errand)
-	// That node may lose its link, or die, and never answer.
-	return p.poll(ctx, func() (bool, error) { return done.Load() || !p.ledElsewhere(), nil }) == nil && done.Load()
+	// That node may die, and never answer.
+	_ = p.poll(ctx, func() (bool, error) { return done.Load() || p.otherSender(ctx) != errand.ErrandNode, nil })
+	return done.Load()
 }
 
-func (f *forwarder) runErrand(errand *wire.Notes) {
-	ctx, cancel := context.WithTimeout(f.link.ctx, handoverTime)
+func (p *peer) runErrand(errand *wire.Notes) {
+	ctx, cancel := context.WithTimeout(p.ctx, handoverTime)
 	defer cancel()
-	if errand.Senders != nil {
+	defer p.tell(wire.Notes{Done: errand.Errand})
+	if errand.Senders == nil {
+		if l := p.newest(); l != nil {
+			l.askHandover(ctx, errand.Wanted.Tags)
+		}
+	} else if f := p.awaitForwarder(ctx); f != nil {
 		_ = f.awaitMailOf(ctx, errand.Senders) // the other node can do no better
-	} else {
-		f.link.askHandover(ctx, errand.Wanted.Tags)
 	}
-	f.tell(wire.Notes{Done: errand.Errand})
 }

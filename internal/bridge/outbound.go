@@ -34,7 +34,7 @@ func (p *peer) awaitForwarder(ctx context.Context) (f *forwarder) {
 		if f = p.forwarder.Load(); f != nil {
 			return p.waiting.scansEnded.Load() >= f.firstScan, nil
 		}
-		return p.newest() == nil || p.ledElsewhere(), nil
+		return p.newest() == nil || p.otherSender(ctx) != 0, nil
 	})
 	return f
 }

@@ -38,8 +38,6 @@ type peer struct {
 	statuses           chan wire.Status
 	// forwarder is set while this node is the one that sends to the peer.
 	forwarder atomic.Pointer[forwarder]
-	// sentElsewhere is when another node last said that it is, in Unix seconds.
-	sentElsewhere atomic.Int64
 	// copies maps a file here to its copy at the peer.
 	copies *lru.Cache[store.BodyID, store.BodyID]
 

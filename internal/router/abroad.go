@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"wiltkey-relay/proto"
@@ -79,28 +80,35 @@ func (r *Router) Flush(ctx context.Context) error {
 	return nil
 }
 
-// Withhold has a user's mail stored and not delivered, until release is called. It is called from
-// within Mail.Fetch, which must answer for that user with an empty page that has More.
-func (r *Router) Withhold(id proto.ID) (release func()) {
-	s := r.shardOf(&id)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	u := s.users[id]
-	if u == nil {
-		return func() {}
-	}
-	u.placing++
-	s.lane.later(func(context.Context) { // by when the next fetch has been deferred
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if len(u.deferred) > 0 && u.newest != nil {
-			u.newest.spillLocked()
-			u.behind = true
-		}
+// withholds tells whether a user must get no mail yet, since older mail may be on its way from
+// another relay. If so, they get their next page when that ends.
+func (l *lane) withholds(id proto.ID) bool {
+	r := l.router
+	// Online waits for a login under way, and so for its call of Arrived.
+	return r.opts.Courier != nil && r.Online(id) && r.opts.Courier.Arriving(id, func() {
+		l.later(func(context.Context) { r.Nudged(id) }) // behind this fetch's answer
 	})
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		u.placedLocked()
+}
+
+// withhold answers a fetch without a page. Mail that was held back is stored, and typing goes out.
+func (s *Socket) withhold(standing *store.Standing) {
+	u := s.user
+	u.shard.mu.Lock()
+	defer u.shard.mu.Unlock()
+	s.endFetchLocked(standing)
+	s.outbox.Poke()
+	if !s.servesLocked() {
+		return
+	}
+	u.behind = true
+	if w := s.window; w != nil {
+		statuses := slices.DeleteFunc(slices.Clone(w.items), func(it item) bool { return it.state != fleeting })
+		for _, it := range statuses {
+			it.post.retain()
+		}
+		s.spillLocked()
+		for _, it := range statuses {
+			s.pushLocked(it)
+		}
 	}
 }

@@ -48,10 +48,7 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 	u.shard.mu.Lock()
 	defer u.shard.mu.Unlock()
 
-	s.fetching = false
-	if standing != nil && !s.left {
-		u.setStandingLocked(*standing)
-	}
+	s.endFetchLocked(standing)
 	starved := weight > allowance && u.shard.router.opts.Budget.Overdrawn()
 	if !s.servesLocked() || starved {
 		for _, it := range items {
@@ -95,6 +92,13 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 		s.catchUpLocked()
 	}
 	return starved || page.Partial || standing == nil
+}
+
+func (s *Socket) endFetchLocked(standing *store.Standing) {
+	s.fetching = false
+	if standing != nil && !s.left {
+		s.user.setStandingLocked(*standing)
+	}
 }
 
 // fitsBehind tells whether mail that was held back can follow a page as it is. Mail from another

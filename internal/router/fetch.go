@@ -20,10 +20,13 @@ func (l *lane) answer(ctx context.Context, fetches []fetch, now time.Time) {
 		if r.opts.Budget.Spent() {
 			pageSize = allowance
 		}
-		ids, queries := make([]proto.ID, len(group)), make([]store.Query, len(group))
+		ids, queries := make([]proto.ID, len(group)), make([]store.Query, 0, len(group))
+		var withheld [fetchesAtOnce]bool
 		for i, f := range group {
 			ids[i] = f.socket.user.id
-			queries[i] = store.Query{Recipient: ids[i], MaxBytes: pageSize, Skip: l.withUnremoved(ids[i], f.skip)}
+			if withheld[i] = l.withholds(ids[i]); !withheld[i] {
+				queries = append(queries, store.Query{Recipient: ids[i], MaxBytes: pageSize, Skip: l.withUnremoved(ids[i], f.skip)})
+			}
 		}
 		standings, err := r.opts.Standings.Standings(ctx, ids)
 		l.noteStoreError(err, now)
@@ -32,11 +35,6 @@ func (l *lane) answer(ctx context.Context, fetches []fetch, now time.Time) {
 		l.noteStoreError(err, now)
 
 		for i, f := range group {
-			page := store.Page{Partial: true}
-			if err == nil {
-				page = pages[i]
-			}
-			l.mergeStranded(ids[i], &page)
 			var standing *store.Standing
 			if known {
 				standing = &standings[i]
@@ -44,6 +42,15 @@ func (l *lane) answer(ctx context.Context, fetches []fetch, now time.Time) {
 			if known && f.login && standing.BlockedUntil > now.Unix() {
 				l.liftSpentBlock(ctx, ids[i], standing, now)
 			}
+			if withheld[i] {
+				f.socket.withhold(standing)
+				continue
+			}
+			page := store.Page{Partial: true}
+			if err == nil {
+				page, pages = pages[0], pages[1:]
+			}
+			l.mergeStranded(ids[i], &page)
 			if f.socket.receive(page, standing, now.Unix()) {
 				l.askAgain(f.socket, page.Partial || !known)
 			}

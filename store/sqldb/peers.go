@@ -40,6 +40,12 @@ func (db *DB) Lease(ctx context.Context, peer store.Peer, node, until int64) (bo
 		int64(peer), node, until, db.now())
 }
 
+// Leaseholder implements store.Peers.
+func (db *DB) Leaseholder(ctx context.Context, peer store.Peer) (node int64, err error) {
+	err = db.get(ctx, `SELECT node FROM peers WHERE number = $1 AND node_until > $2`, intInto(&node), int64(peer), db.now())
+	return node, err
+}
+
 // packLetters writes each recipient, and how many sequences follow.
 func packLetters(letters []store.Removal) (data []byte) {
 	for _, queue := range letters {

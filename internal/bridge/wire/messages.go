@@ -230,11 +230,10 @@ type Notes struct {
 	Typing  Typing
 	// News tells that the relay's own claims have changed, and Lost that notes have not been sent.
 	News, Lost bool
-	// Sending is a peer to which the writer sends.
-	Sending store.Peer
-	// Errand is a number under which the node that sends to ErrandPeer is asked to have Wanted
+	// Errand is a number under which ErrandNode, which sends to ErrandPeer, is asked to have Wanted
 	// handed over, or to wait for the mail of Senders. Done is one that it has finished.
 	Errand, Done int64
+	ErrandNode   int64
 	ErrandPeer   store.Peer
 	Wanted       Handover
 	Senders      []proto.ID
@@ -247,7 +246,7 @@ func (m *Notes) code(c *coder) {
 	m.Typing.code(c)
 	c.flag(&m.News)
 	c.flag(&m.Lost)
-	number(c, &m.Sending, math.MaxInt64)
+	number(c, &m.ErrandNode, math.MaxInt64)
 	number(c, &m.Errand, math.MaxInt64)
 	number(c, &m.Done, math.MaxInt64)
 	number(c, &m.ErrandPeer, math.MaxInt64)

@@ -58,7 +58,7 @@ func drawMessage(t *rapid.T) Message {
 		}))},
 		&Notes{
 			From: numbers.Draw(t, "from"), Waiting: some(t, ids), Claimed: Handover{Tags: some(t, tags)}, Typing: typing,
-			News: rapid.Bool().Draw(t, "news"), Lost: rapid.Bool().Draw(t, "lost"), Sending: 1, Errand: 2, Done: 3, ErrandPeer: 4,
+			News: rapid.Bool().Draw(t, "news"), Lost: rapid.Bool().Draw(t, "lost"), ErrandNode: 1, Errand: 2, Done: 3, ErrandPeer: 4,
 			Wanted: Handover{Tags: some(t, tags)}, Senders: some(t, ids),
 		},
 	}
