@@ -58,7 +58,7 @@ func (l *lease) renew(n *Node) {
 	// A slow answer tells little about the clock, but the best one ages, since clocks drift.
 	took := n.Clock.Since(asked)
 	if l.roundTrip += l.roundTrip / 8; took <= l.roundTrip {
-		l.ahead, l.roundTrip = roster.Now.Sub(asked.Add(took/2)), took
+		l.ahead, l.roundTrip = clockAhead(roster.Now, asked, took), took
 	}
 	if l.held && !roster.Renewed {
 		n.sweepDue.Poke() // Redis may have lost the users' presence too
@@ -66,6 +66,15 @@ func (l *lease) renew(n *Node) {
 	l.held, l.number = true, roster.Number
 	n.router.SetNode(l.number, l.ahead)
 	n.follow(roster.Nodes)
+}
+
+// clockAhead is none if the clocks may agree. Else a slow answer would put logins and mail on
+// nodes with good clocks out of order.
+func clockAhead(answer, asked time.Time, took time.Duration) time.Duration {
+	if ahead := answer.Sub(asked.Add(took / 2)); ahead.Abs() > took/2 {
+		return ahead
+	}
+	return 0
 }
 
 // follow links to the nodes of the roster, and forgets the others once they no longer count.
