@@ -22,17 +22,20 @@ const (
 	Close
 )
 
-// Event is a piece of a text message, or a whole control frame.
+// Event is a piece of a text message, or a whole control frame. With no more than four fields and
+// four words, it is passed in registers.
 type Event struct {
-	Kind Kind
 	// Payload usually points into the decoder's input. A piece of text may be cut inside a rune,
 	// and is empty only if it is the last. The payload of a Close is its reason.
 	Payload []byte
-	// First and Last mark the pieces that start and end a message. Each fragment is at least one piece.
-	First, Last bool
+	Kind    Kind
+	Place
 	// Code is that of a Close; NoStatus if it had none.
 	Code Code
 }
+
+// Place marks the pieces that start and end a message. Each fragment is at least one piece.
+type Place struct{ First, Last bool }
 
 const (
 	maskLen         = 4
@@ -101,7 +104,7 @@ func (d *Decoder) Next(in []byte, maxMessage int64) (ev Event, n int, err error)
 		if len(payload) > 0 || last {
 			first := !d.started
 			d.started, d.inMessage = !last, !last
-			return Event{Kind: Text, Payload: payload, First: first, Last: last}, n, nil
+			return Event{Kind: Text, Payload: payload, Place: Place{first, last}}, n, nil
 		}
 	}
 	return Event{}, n, nil

@@ -3,6 +3,7 @@ package proto
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
 	"strconv"
 )
 
@@ -133,7 +134,9 @@ func appendSender(dst []byte, sender ID) []byte {
 
 // appendID is hex.AppendEncode, eight digits at a time.
 func appendID(dst []byte, id *ID) []byte {
-	var digits [2 * len(id)]byte
+	const length = 2 * len(id)
+	dst = slices.Grow(dst, length)[:len(dst)+length]
+	digits := (*[length]byte)(dst[len(dst)-length:])
 	for i := range len(id) / 4 {
 		v := uint64(binary.LittleEndian.Uint32(id[4*i:]))
 		v = (v | v<<16) & 0x0000ffff0000ffff
@@ -142,7 +145,7 @@ func appendID(dst []byte, id *ID) []byte {
 		letters := (v + 6*eachByte) >> 4 & eachByte
 		binary.LittleEndian.PutUint64(digits[hex.EncodedLen(4*i):], v+'0'*eachByte+letters*('a'-'0'-10))
 	}
-	return append(dst, digits[:]...)
+	return dst
 }
 
 // appendString appends opening, which ends in a quote, then value and the closing quote.

@@ -32,7 +32,7 @@ func (s *session) Read(input []byte) int {
 		}
 		switch event.Kind {
 		case frame.Text:
-			s.onText(&event, scanner)
+			s.onText(event, scanner)
 		case frame.Pong:
 			s.onPong(event.Payload)
 		case frame.Ping:
@@ -57,7 +57,7 @@ func (s *session) spend(tokens int) bool {
 	return false
 }
 
-func (s *session) onText(piece *frame.Event, scanner *proto.Scanner) {
+func (s *session) onText(piece frame.Event, scanner *proto.Scanner) {
 	if s.phase >= dismissed || piece.First && !s.spend(1) {
 		return
 	}
@@ -66,13 +66,12 @@ func (s *session) onText(piece *frame.Event, scanner *proto.Scanner) {
 		return
 	}
 	s.partial = s.conn.Budget().Append(s.partial, piece.Payload)
-	length, limit := s.partial.Len(), proto.MinFile
-	if s.uploading() {
-		limit = spoolPiece
-	}
+	length := s.partial.Len()
 	switch {
-	case length >= limit || piece.Last && s.uploading():
+	case s.outgrewMemory(len(piece.Payload)) || piece.Last && s.uploading():
 		s.spool(piece.Last)
+	case piece.Last && length >= proto.MinFile:
+		s.onEscapedMessage(scanner)
 	case piece.Last:
 		whole := s.partial
 		s.partial = nil

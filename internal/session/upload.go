@@ -1,14 +1,20 @@
 package session
 
 import (
+	"bytes"
 	"context"
 
 	"wiltkey-relay/internal/files"
 	"wiltkey-relay/proto"
 )
 
-// spoolPiece is how much of an upload collects in memory between visits to a worker.
-const spoolPiece = 384 << 10
+const (
+	// spoolPiece is how much of an upload collects in memory between visits to a worker.
+	spoolPiece = 384 << 10
+	// maxEscaped is the most that a message holds in memory because its escapes may keep it from
+	// being a file.
+	maxEscaped = 2 * proto.MinFile
+)
 
 // upload is a message that is too long, or too slow, to wait in memory.
 type upload struct{ spooled *files.Upload }
@@ -17,6 +23,32 @@ func (s *session) uploading() bool { return s.transfers != nil && s.transfers.sp
 
 func (s *session) hasPlus() bool {
 	return s.hub.Router.HasPlus(s.socket.Standing(), s.conn.Wall().Unix())
+}
+
+// outgrewMemory tells whether the partial message, which has just grown, belongs in the spool.
+func (s *session) outgrewMemory(growth int) bool {
+	switch text := s.partial.Bytes; {
+	case s.uploading():
+		return len(text) >= spoolPiece
+	case len(text) >= proto.MinFile && len(text)-growth < proto.MinFile:
+		return len(text)-bytes.Count(text, []byte(`\`)) >= proto.MinFile
+	default:
+		return len(text) >= maxEscaped
+	}
+}
+
+// onEscapedMessage takes a whole message that is as long as a file, but may not be one.
+func (s *session) onEscapedMessage(scanner *proto.Scanner) {
+	budget := s.conn.Budget()
+	scanned := budget.Append(nil, s.partial.Bytes) // Scan may rewrite it
+	defer budget.Return(scanned)
+	m, err := scanner.Scan(scanned.Bytes)
+	if err != nil || m.BodySize >= proto.MinFile {
+		s.spool(true)
+		return
+	}
+	s.dropPartial()
+	s.dispatch(m)
 }
 
 // spool moves the partial message to the upload. last tells that the message is now complete.
