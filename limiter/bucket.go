@@ -32,7 +32,7 @@ func (b *Bucket) Take(now time.Duration, tokens int) bool {
 }
 
 // Credit adds tokens above the bucket's size.
-func (b *Bucket) Credit(_ time.Duration, tokens int) {
+func (b *Bucket) Credit(tokens int) {
 	b.addCredit(time.Duration(min(tokens, MaxCredit)) * perToken)
 }
 

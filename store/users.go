@@ -28,8 +28,8 @@ type Standing struct {
 type Standings interface {
 	// Standings returns one entry for each id.
 	Standings(ctx context.Context, ids []proto.ID) ([]Standing, error)
-	// Block blocks a user until the given time, unless a block is in force: that one stays as it is.
-	Block(ctx context.Context, id proto.ID, until int64) error
+	// Block blocks users until the given time, in one transaction. A block in force stays as it is.
+	Block(ctx context.Context, until int64, ids ...proto.ID) error
 	// Unblock lifts a block.
 	Unblock(ctx context.Context, id proto.ID) error
 	// UnblockIfDelivered lifts a block unless a Nuke letter is waiting, and tells whether it did.

@@ -157,7 +157,6 @@ func (in *intake) route(letters []wire.Letter, all []admitted) {
 		if a.failed = in.router.Send(post.Durable().From(a.origin), l.Recipient); a.failed != nil {
 			refused.overtakes(&store.Letter{Recipient: l.Recipient, Sender: l.Sender, Seq: a.origin.Seq, Kind: l.Kind}, a.failed)
 		}
-		post.Release()
 	}
 	for i := len(all) - 1; i >= 0; i-- { // the last settles last, so that one wait does for most
 		a := &all[i]

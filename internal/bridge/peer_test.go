@@ -156,7 +156,7 @@ func TestBlockLeavesWithItsNukeUnlessThatHasComeBack(t *testing.T) {
 			{Recipient: back, Seq: 2, Kind: store.Nuke, Expires: until},
 			{Recipient: back, Seq: 3, Kind: store.Nuke, Expires: until, Hops: 2}, // ahead of the answer
 		}, nil)
-		filestest.Must(t, errors.Join(append(refusals, err, db.Block(ctx, away, until), db.Block(ctx, back, until))...))
+		filestest.Must(t, errors.Join(append(refusals, err, db.Block(ctx, until, away), db.Block(ctx, until, back))...))
 
 		filestest.Must(t, f.discard(ctx, []wire.Entry{{Recipient: away, Sent: 1, Nuke: true}, {Recipient: back, Sent: 2, Nuke: true}}))
 		standings, err := db.Standings(ctx, []proto.ID{away, back})

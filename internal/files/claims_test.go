@@ -98,7 +98,7 @@ func (b brokenBlobs) Put(ctx context.Context, body store.BodyID, path string) er
 
 func TestRefusedFileLeavesNothing(t *testing.T) {
 	r := filestest.New(t)
-	must(t, r.DB.Block(t.Context(), bob, r.Time.Now().Unix()+60))
+	must(t, r.DB.Block(t.Context(), r.Time.Now().Unix()+60, bob))
 	wantError(t, send(t, r, photo, bob), router.ErrBlocked)
 	r.AwaitEmpty()
 

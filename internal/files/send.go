@@ -49,7 +49,6 @@ func (u *Upload) send(ctx context.Context, m *proto.Message, sender proto.ID, me
 	return u.Keep(ctx, Allowance(u.plus), func(body store.BodyID) error {
 		return opts.Router.Transact(ctx, sender, payer, func(from *router.Sender) error {
 			post := router.NewFile(from, m.ContentType, kind, body, u.size, text, opts.Clock.Now())
-			defer post.Release()
 			if m.Type != proto.BroadcastGroupMessage {
 				return opts.Router.Send(post, members[0])
 			}

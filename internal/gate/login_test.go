@@ -27,7 +27,7 @@ func TestEnrolThenReturn(t *testing.T) {
 	}
 	s.auth(token).ends(OutOfTurn)
 
-	if err := db.Block(ctx, u.id, r.now()+hour); err != nil {
+	if err := db.Block(ctx, r.now()+hour, u.id); err != nil {
 		t.Fatal(err)
 	}
 	if s := r.back(u, strings.ToUpper(token)).ends(TokenAccepted); s.Standing.BlockedUntil != r.now()+hour {

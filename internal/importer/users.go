@@ -58,7 +58,7 @@ func (r *run) copyBlock(ctx context.Context, t *tally, s *redisSource, key, name
 		return err
 	}
 	block := func(ctx context.Context, db *sqldb.DB) error {
-		return db.Block(ctx, user, min(until, r.Clock.Now().Add(proto.NukeBlock).Unix()))
+		return db.Block(ctx, min(until, r.Clock.Now().Add(proto.NukeBlock).Unix()), user)
 	}
 	return r.add(ctx, t, sqldb.Arrival{Origin: origin(key, stamp), Expires: until, Record: block})
 }

@@ -63,9 +63,9 @@ func (r *Router) Detain(s *Sender) bool {
 		return false
 	}
 	s.pending.Add(1)
-	detained := r.opts.Courier.Arriving(s.ID, s.settle)
+	detained := r.opts.Courier.Arriving(s.ID, func() { s.settle(1) })
 	if !detained {
-		s.settle()
+		s.settle(1)
 	}
 	return detained
 }
@@ -102,13 +102,13 @@ func (s *Socket) withhold(standing *store.Standing) {
 	}
 	u.behind = true
 	if w := s.window; w != nil {
-		statuses := slices.DeleteFunc(slices.Clone(w.items), func(it item) bool { return it.state != fleeting })
+		statuses := slices.DeleteFunc(slices.Clone(w.items), func(it slot) bool { return it.state != fleeting })
 		for _, it := range statuses {
-			it.post.retain()
+			it.post.share(1)
 		}
 		s.spillLocked()
 		for _, it := range statuses {
-			s.pushLocked(it)
+			s.pushLocked(it.item)
 		}
 	}
 }

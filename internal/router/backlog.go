@@ -70,7 +70,9 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 		u.behind = true
 	}
 	if held = s.window; held != nil && len(items) > 0 {
-		items = append(items, held.items...)
+		for i := range held.items {
+			items = append(items, held.items[i].item)
+		}
 		held.truncate(0)
 		held.bytes, held.held = 0, 0
 	}
@@ -106,7 +108,7 @@ func (s *Socket) endFetchLocked(standing *store.Standing) {
 func (w *window) fitsBehind(page []item, weight int) bool {
 	last := page[len(page)-1].seq
 	return weight+w.bytes <= maxWindow &&
-		!slices.ContainsFunc(w.items, func(it item) bool { return it.state != fleeting && it.seq <= last })
+		!slices.ContainsFunc(w.items, func(it slot) bool { return it.state != fleeting && it.seq <= last })
 }
 
 // frameLetters frames as much of a page as a window takes, and notes in More if that is not all.

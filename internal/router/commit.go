@@ -90,11 +90,12 @@ func (l *lane) screen(ctx context.Context, now int64) []outgoing {
 // getting their receipt comes behind.
 func (l *lane) conclude(ctx context.Context, letters []outgoing, refusals []error, now time.Time) {
 	r := l.router
+	blockErr := l.block(ctx, letters, refusals, now)
 	stored := letters[:0]
 	for i, o := range letters {
 		refusal := refusals[i]
 		if refusal == nil && o.post.kind == store.Nuke {
-			refusal = l.block(ctx, o.recipient, now)
+			refusal = blockErr
 		}
 		switch {
 		case refusal == nil:
@@ -124,10 +125,20 @@ func (l *lane) conclude(ctx context.Context, letters []outgoing, refusals []erro
 	}
 }
 
-func (l *lane) block(ctx context.Context, id proto.ID, now time.Time) error {
-	err := l.router.opts.Standings.Block(ctx, id, now.Add(proto.NukeBlock).Unix())
-	if err == nil {
-		err = l.router.reloadStanding(ctx, id)
+// block shuts out the recipients of the nukes that were stored.
+func (l *lane) block(ctx context.Context, letters []outgoing, refusals []error, now time.Time) error {
+	var ids []proto.ID
+	for i := range letters {
+		if refusals[i] == nil && letters[i].post.kind == store.Nuke {
+			ids = append(ids, letters[i].recipient)
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	err := l.router.opts.Standings.Block(ctx, now.Add(proto.NukeBlock).Unix(), ids...)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		err = l.router.reloadStanding(ctx, ids[i])
 	}
 	l.noteStoreError(err, now)
 	return err

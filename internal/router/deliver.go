@@ -87,6 +87,7 @@ func (s *Socket) writeLocked(out []byte, now Moment, news *News) []byte {
 	}
 	wall := now.Wall.UnixMicro()
 	kept := w.written
+	var taken writtenRun
 	for i := w.written; i < len(w.items); i++ {
 		it := &w.items[i]
 		if it.state != fleeting || !now.Clogged {
@@ -99,19 +100,22 @@ func (s *Socket) writeLocked(out []byte, now Moment, news *News) []byte {
 		case unsettled:
 			it.state = live
 			counts.deliveredLive(wall - it.post.accepted)
-			it.post.written()
+			taken.add(it.post.from)
 		default:
 			w.takePost(it).Release()
 			counts.queued++
 			news.Queued++
 		}
 		it.writtenAt, it.ping = now.Monotonic, s.sent+1
-		w.items[kept] = *it
+		if kept < i {
+			w.items[kept] = *it
+		}
 		kept++
 		if w.unpinged += int(it.weight); w.unpinged >= pingBytes {
 			out = s.pingLocked(out, now.Monotonic)
 		}
 	}
+	taken.report()
 	w.truncate(kept)
 	w.written = kept
 	if w.unpinged > 0 && now.Monotonic >= s.quietUntil {

@@ -14,9 +14,10 @@ import (
 )
 
 // Post is one message, framed as its recipients will get it and shared between them. Its maker
-// sends it from one goroutine, and then releases it.
+// gives it up with one call of Send, Broadcast or Release.
 type Post struct {
-	refs atomic.Int32
+	// sharers counts the references beyond the first, so that mail for one costs no atomic write.
+	sharers atomic.Int32
 	// toldSender keeps a broadcast that fails for everyone to one ERROR.
 	toldSender atomic.Bool
 
@@ -48,23 +49,20 @@ func borrowPost(n int) *Post {
 	if p == nil {
 		p = &Post{memory: make([]byte, capacity)}
 	}
-	p.refs.Store(1)
 	return p
 }
 
 // Release drops one reference.
 func (p *Post) Release() {
-	if p.refs.Add(-1) == 0 {
+	if p.sharers.Load() == 0 || p.sharers.Add(-1) < 0 {
 		class, _ := loop.SizeClass(len(p.memory))
 		*p = Post{memory: p.memory}
 		postPools[class].Put(p)
 	}
 }
 
-func (p *Post) retain() *Post {
-	p.refs.Add(1)
-	return p
-}
+// share adds references.
+func (p *Post) share(references int) { p.sharers.Add(int32(references)) }
 
 // NewMessage copies an envelope, whose decoded length is size, into a post.
 func NewMessage(from *Sender, contentType []byte, envelope proto.Text, size int64, now time.Time) *Post {

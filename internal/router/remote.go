@@ -72,13 +72,13 @@ func (r *Router) SetNode(number int, ahead time.Duration) {
 func (r *Router) Accept(l *store.Letter, home Home, now time.Time) (here bool) {
 	p := NewMessage(&Sender{ID: l.Sender, Payer: l.Payer, home: home}, l.ContentType, l.Envelope, l.Size, now)
 	p.body, p.origin.Seq = l.Body, l.Seq
-	defer p.Release()
 
 	s := r.shardOf(&l.Recipient)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	u := s.servedLocked(&l.Recipient)
 	if err := s.screenLocked(u, p); err != nil {
+		p.Release()
 		home.Done(err)
 		return u != nil
 	}

@@ -149,7 +149,6 @@ func (r *rig) message(from *Sender, envelope string) *Post {
 
 func (r *rig) send(from *Sender, to proto.ID, envelope string) error {
 	p := r.message(from, envelope)
-	defer p.Release()
 	return r.Send(p, to)
 }
 

@@ -186,7 +186,7 @@ func (c *Consignment) Taken() {
 	defer c.route.shard.mu.Unlock()
 	if c.item.state == unsettled {
 		c.item.state = live
-		c.item.post.from.settle()
+		c.item.post.from.settle(1)
 		c.clearWayLocked()
 	}
 }

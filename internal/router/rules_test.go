@@ -122,7 +122,6 @@ func TestHoldDependsOnTheRecipient(t *testing.T) {
 
 func (r *rig) nuke(from *Sender, to proto.ID, envelope string) {
 	p := NewNuke(from, proto.Text(envelope), int64(len(envelope)), r.clock.Now())
-	defer p.Release()
 	if err := r.Send(p, to); err != nil {
 		r.t.Fatalf("%v", err)
 	}
@@ -186,7 +185,6 @@ func TestBroadcastSkipsTheBlockedAndReportsAnOutageOnce(t *testing.T) {
 	broadcast := func(members ...proto.ID) []error {
 		p := r.message(from, "all")
 		r.Broadcast(p, members)
-		p.Release()
 		r.quiesce()
 		return from.Refusals()
 	}
@@ -281,7 +279,6 @@ func TestMailForADeadSocketWakesThePhone(t *testing.T) {
 	}
 	sendStored := func(p *phone) {
 		post := p.rig.message(newSender(), "stored").Durable()
-		defer post.Release()
 		_ = p.rig.Send(post, p.user.id)
 	}
 	for name, scene := range map[string]func(*rig, *phone){

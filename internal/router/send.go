@@ -11,8 +11,8 @@ import (
 	"wiltkey-relay/store"
 )
 
-// Send routes a post to one recipient, and never blocks. A refusal that only the store can decide
-// comes later, through the post's Sender.
+// Send takes over a post, routes it to one recipient, and never blocks. A refusal that only the store
+// can decide comes later, through the post's Sender.
 func (r *Router) Send(p *Post, to proto.ID) error {
 	s := r.shardOf(&to)
 	s.mu.Lock()
@@ -25,11 +25,13 @@ func (r *Router) Send(p *Post, to proto.ID) error {
 		p.from.last = u
 	}
 	if err := s.screenLocked(u, p); err != nil {
+		p.Release()
 		return err
 	}
 	if t := s.routeLocked(u, &to); t == nil {
 		s.placeLocked(u, &to, s.newItemLocked(p))
 	} else if len(p.frame) > allowance && r.opts.Budget.Overdrawn() {
+		p.Release()
 		return r.countRefusal(ErrBusy)
 	} else {
 		t.pushLocked(s.newItemLocked(p))
@@ -56,10 +58,10 @@ func (u *user) takesLiveLocked(p *Post) bool {
 	return u != nil && !p.durable && !u.behind && u.newest.fitsLocked(len(p.frame))
 }
 
-// newItemLocked accepts a post for one recipient.
+// newItemLocked accepts a post for one recipient, and takes over the reference.
 func (s *shard) newItemLocked(p *Post) item {
 	p.from.pending.Add(1)
-	it := item{post: p.retain(), seq: p.origin.Seq, weight: int32(len(p.frame)), state: unsettled}
+	it := item{post: p, seq: p.origin.Seq, weight: int32(len(p.frame)), state: unsettled}
 	if it.seq == 0 {
 		it.seq = s.nextSeqLocked(p.accepted)
 	}
@@ -116,13 +118,15 @@ func compareIDs(a, b proto.ID) int {
 	return bytes.Compare(a[:], b[:])
 }
 
-// Broadcast sends a post to each of Members. A recipient who is blocked or full is skipped. Any
-// other refusal comes once, through the post's Sender.
+// Broadcast takes over a post, and sends it to each of Members. A recipient who is blocked or full
+// is skipped. Any other refusal comes once, through the post's Sender.
 func (r *Router) Broadcast(p *Post, members []proto.ID) {
 	p.broadcast = true
 	if p.kind == store.Message && p.size > store.MinSharedBody {
 		p.body = uuid.New()
 	}
+	defer p.Release()
+	p.share(len(members))
 	for _, member := range members {
 		if err := r.Send(p, member); err != nil {
 			p.refuse(err)

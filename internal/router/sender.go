@@ -54,18 +54,33 @@ func (s *Sender) Refusals() []error {
 	return refusals
 }
 
-func (s *Sender) settle() {
-	if s.pending.Add(-1) == 0 && s.waiting.Load() && s.waiting.Swap(false) {
+func (s *Sender) settle(posts int32) {
+	if s.pending.Add(-posts) == 0 && s.waiting.Load() && s.waiting.Swap(false) {
 		s.Outbox.Poke()
 	}
 }
 
-// written notes that a post has gone to one recipient's live socket.
-func (p *Post) written() {
-	if home := p.from.home; home != nil {
-		home.Taken()
-	} else {
-		p.from.settle()
+// writtenRun is posts of one sender that have gone to a live socket in a row, and are reported as one.
+type writtenRun struct {
+	from  *Sender
+	posts int32
+}
+
+func (r *writtenRun) add(from *Sender) {
+	if from != r.from {
+		r.report()
+		*r = writtenRun{from: from}
+	}
+	r.posts++
+}
+
+func (r *writtenRun) report() {
+	switch {
+	case r.posts == 0:
+	case r.from.home != nil:
+		r.from.home.Taken()
+	default:
+		r.from.settle(r.posts)
 	}
 }
 
@@ -79,7 +94,7 @@ func (p *Post) conclude(refusal error, written bool) {
 		if refusal != nil {
 			p.refuse(refusal)
 		}
-		p.from.settle()
+		p.from.settle(1)
 	}
 }
 

@@ -146,8 +146,8 @@ func (s *Socket) spillLocked() {
 	s.tidyLocked()
 }
 
-func (s *Socket) storeLocked(it *item) {
-	moved := *it
+func (s *Socket) storeLocked(it *slot) {
+	moved := it.item
 	moved.post = s.window.takePost(it)
 	s.user.shard.lane.store(s.user.id, moved, false)
 	it.state = stored

@@ -9,12 +9,16 @@ import (
 
 // Unblock lifts a user's nuke block. It blocks.
 func (r *Router) Unblock(ctx context.Context, id proto.ID) error {
-	return r.shardOf(&id).lane.do(ctx, func(ctx context.Context) error {
-		if err := r.opts.Standings.Unblock(ctx, id); err != nil {
-			return err
-		}
-		return r.refresh(ctx, id)
-	})
+	if err := r.shardOf(&id).lane.flush(ctx); err != nil { // The nuke's block may be on its way.
+		return err
+	}
+	// Off the lane, writes that wait at the same time share a commit. The lane must learn of the
+	// change even if the caller has gone.
+	ctx = context.WithoutCancel(ctx)
+	if err := r.opts.Standings.Unblock(ctx, id); err != nil {
+		return err
+	}
+	return r.Refresh(ctx, id)
 }
 
 // Refresh makes a change to a user's stored standing, such as a purchase or a bar, take effect on

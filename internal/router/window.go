@@ -26,19 +26,24 @@ const (
 	fleeting               // a typing status, forgotten once written
 )
 
-// item is one frame in a window.
+// item is one frame for one recipient. With no more than four fields, it is passed in registers.
 type item struct {
-	post      *Post // nil once it is both written and stored
-	seq       store.Seq
+	post   *Post // nil once it is both written and stored
+	seq    store.Seq
+	weight int32
+	state  state
+}
+
+// slot is an item in a window.
+type slot struct {
+	item
 	writtenAt time.Duration
-	weight    int32
 	ping      uint32 // the number of the ping that follows it
-	state     state
 }
 
 // window is a socket's unconfirmed mail, oldest first. An idle socket has none.
 type window struct {
-	items    []item
+	items    []slot
 	written  int // items before this index have been written
 	secured  int // items before this index are not live
 	bytes    int // the weight of items
@@ -51,13 +56,14 @@ type window struct {
 var windowPool = sync.Pool{New: func() any { return new(window) }}
 
 func (w *window) push(it item) {
-	w.items = append(w.items, it)
+	w.items = append(w.items, slot{})
+	w.items[len(w.items)-1].item = it
 	w.bytes += int(it.weight)
 	w.held += int(it.weight)
 }
 
 // takePost moves an item's reference to its post to the caller.
-func (w *window) takePost(it *item) *Post {
+func (w *window) takePost(it *slot) *Post {
 	p := it.post
 	if p != nil {
 		it.post = nil
@@ -67,7 +73,7 @@ func (w *window) takePost(it *item) *Post {
 }
 
 // forget accounts for an item that the caller is about to cut out of items.
-func (w *window) forget(it *item) {
+func (w *window) forget(it *slot) {
 	if p := w.takePost(it); p != nil {
 		p.Release()
 	}

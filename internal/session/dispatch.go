@@ -71,7 +71,6 @@ func (s *session) send(post *router.Post, to proto.ID) {
 	if err := s.hub.Router.Send(post, to); err != nil {
 		s.replyError(err)
 	}
-	post.Release()
 	s.keepPace()
 }
 
@@ -89,7 +88,6 @@ func (s *session) broadcast(m *proto.Message) {
 	}
 	post := router.NewMessage(&s.sender, m.ContentType, m.Body, m.BodySize, s.conn.Wall())
 	s.hub.Router.Broadcast(post, members)
-	post.Release()
 	s.keepPace()
 }
 

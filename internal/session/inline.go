@@ -67,7 +67,7 @@ func (s *session) openInline(in *inline) {
 func (s *session) sendInline(in *inline, file *files.Inline) {
 	in.seq = file.Seq
 	s.sendLong(file, file.Length, func() {
-		s.flood.Credit(s.conn.Now(), 1)
+		s.flood.Credit(1)
 		in.ping = s.ping()
 	})
 }

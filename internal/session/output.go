@@ -78,7 +78,7 @@ func (s *session) fillMail(out []byte) []byte {
 		s.conn.WakeAt(news.Due)
 	}
 	if news.Queued > 0 {
-		s.flood.Credit(now, news.Queued)
+		s.flood.Credit(news.Queued)
 	}
 	if news.Inline {
 		s.wantInline()

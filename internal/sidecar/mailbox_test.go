@@ -106,7 +106,7 @@ func TestFailedWorkLeavesNothingAndBans(t *testing.T) {
 func TestVoucherIsSpentOnceAndOnlyByAStoredPost(t *testing.T) {
 	r, to := start(t, nil), client.NewIdentity()
 	post := r.vouched(to, 600, "hi")
-	must(t, r.DB.Block(t.Context(), to.ID, r.Time.Now().Unix()+60))
+	must(t, r.DB.Block(t.Context(), r.Time.Now().Unix()+60, to.ID))
 	r.post(423, post, byVoucher)
 	must(t, r.DB.Unblock(t.Context(), to.ID))
 	must(t, r.DB.SetAccess(t.Context(), friend, store.Barred))
@@ -152,7 +152,7 @@ func TestVoucherWorksOnceAfterAFailedRefund(t *testing.T) {
 		r, to := start(t, nil), client.NewIdentity()
 		r.server.opts.Vouchers = failedRefunds{r.DB, made}
 		post := r.vouched(to, 600, "hi")
-		must(t, r.DB.Block(t.Context(), to.ID, r.Time.Now().Unix()+60))
+		must(t, r.DB.Block(t.Context(), r.Time.Now().Unix()+60, to.ID))
 		r.post(423, post, byVoucher)
 		r.post(423, post, byVoucher)
 		must(t, r.DB.Unblock(t.Context(), to.ID))
@@ -172,7 +172,7 @@ func TestStatus(t *testing.T) {
 	token := "x-device-token: " + who.Token
 	r.get(200, path(0), token).wantText(t, `{"has_payload":false,"blocked":false}`)
 	r.post(202, r.vouched(who, 600, "hi"), byVoucher)
-	must(t, r.DB.Block(t.Context(), who.ID, r.Time.Now().Unix()+60))
+	must(t, r.DB.Block(t.Context(), r.Time.Now().Unix()+60, who.ID))
 	r.get(200, path(-55), token).wantText(t, `{"has_payload":true,"blocked":true}`)
 	for range 3 {
 		r.get(400, path(-109), token).wantText(t, "s behind the relay's clock")

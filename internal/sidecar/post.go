@@ -106,7 +106,6 @@ func (s *Server) route(r *Request, upload *files.Upload, m *proto.Message, sende
 	}
 	return s.opts.Router.Transact(r.Context(), sender, r.Address.ID(), func(from *router.Sender) error {
 		post := router.NewMessage(from, nil, m.Body, m.BodySize, s.opts.Clock.Now()).Durable()
-		defer post.Release()
 		return s.opts.Router.Send(post, m.Recipient)
 	})
 }

@@ -58,7 +58,7 @@ func TestImportMarksGoWithTheirTransactionAndExpire(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			clock, ctx := clockwork.NewFakeClock(), t.Context()
 			db, until := start(t)(t, Options{Clock: clock}), clock.Now().Unix()+3600
-			block := Arrival{Origin: Origin{1}, Expires: until, Record: func(ctx context.Context, db *DB) error { return db.Block(ctx, user(1), until) }}
+			block := Arrival{Origin: Origin{1}, Expires: until, Record: func(ctx context.Context, db *DB) error { return db.Block(ctx, until, user(1)) }}
 			expect := func(marked bool, blockedUntil int64) {
 				t.Helper()
 				was, err := db.WasImported(ctx, block.Origin)

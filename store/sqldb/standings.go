@@ -33,9 +33,14 @@ func readStanding(t tx, id *proto.ID, into *store.Standing) {
 }
 
 // Block implements store.Standings.
-func (db *DB) Block(ctx context.Context, id proto.ID, until int64) error {
-	return db.exec(ctx, `INSERT INTO standings (id, blocked_until) VALUES ($1, $2)
-		ON CONFLICT (id) DO UPDATE SET blocked_until = $2 WHERE standings.blocked_until <= $3`, id[:], until, db.now())
+func (db *DB) Block(ctx context.Context, until int64, ids ...proto.ID) error {
+	return db.withLedger(ctx, func(l *ledger) error { // whose lock keeps two such calls from deadlocking
+		for i := range ids {
+			l.exec(`INSERT INTO standings (id, blocked_until) VALUES ($1, $2)
+				ON CONFLICT (id) DO UPDATE SET blocked_until = $2 WHERE standings.blocked_until <= $3`, ids[i][:], until, l.now)
+		}
+		return nil
+	})
 }
 
 // Unblock implements store.Standings.

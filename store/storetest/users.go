@@ -52,19 +52,19 @@ func winners(r *durableRig, try func(i int) (bool, error)) int {
 
 func blockIsNotExtended(r *durableRig) {
 	until := r.now() + hour
-	r.must(r.store.Block(r.ctx, bob, until))
-	r.must(r.store.Block(r.ctx, bob, until+1))
+	r.must(r.store.Block(r.ctx, until, ID(99), bob, bob))
+	r.must(r.store.Block(r.ctx, until+1, bob))
 	r.must(r.store.Sweep(r.ctx))
 	stands(r, store.Standing{BlockedUntil: until})
 
 	r.pass(hour)
 	r.must(r.store.SetAccess(r.ctx, bob, store.Barred))
-	r.must(r.store.Block(r.ctx, bob, until+hour))
+	r.must(r.store.Block(r.ctx, until+hour, bob))
 	stands(r, store.Standing{BlockedUntil: until + hour, Access: store.Barred})
 	r.must(r.store.Unblock(r.ctx, bob))
 	stands(r, store.Standing{Access: store.Barred})
 
-	r.must(r.store.Block(r.ctx, bob, until+hour))
+	r.must(r.store.Block(r.ctx, until+hour, bob))
 	r.must(r.store.SetAccess(r.ctx, bob, store.Undecided))
 	stands(r, store.Standing{BlockedUntil: until + hour})
 	r.pass(hour)
@@ -81,7 +81,7 @@ func blockWaitsForNuke(r *durableRig) {
 	}
 	nuke := r.nuke(alice, bob)
 	r.put(nuke, r.letter(alice, bob), r.nuke(alice, carol))
-	r.must(r.store.Block(r.ctx, bob, r.now()+hour))
+	r.must(r.store.Block(r.ctx, r.now()+hour, bob))
 	lifts(false)
 	stands(r, store.Standing{BlockedUntil: r.now() + hour})
 	r.remove(nuke)
