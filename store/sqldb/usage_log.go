@@ -90,12 +90,13 @@ func (u *usageLog) record(t tx, accounts []*account) {
 			u.entries++
 		}
 	}
-	switch {
-	case len(entries) == 0:
-	case len(u.balances) > maxLoggedAccounts || u.entries > maxLoggedEntries:
+	if len(entries) == 0 {
+		return
+	}
+	u.stamp = rand.Int64() | 1 // before any statement, which may panic
+	if len(u.balances) > maxLoggedAccounts || u.entries > maxLoggedEntries {
 		u.fold(t)
-	default:
-		u.stamp = rand.Int64() | 1
+	} else {
 		t.exec(`INSERT INTO usage_log VALUES (NULL, $1, $2)`, u.stamp, entries)
 	}
 }

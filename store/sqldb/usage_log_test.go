@@ -87,6 +87,29 @@ func TestAccountsHoldAcrossProcessesRollbacksAndFolds(t *testing.T) {
 	})
 }
 
+// starvedTx runs out of memory at its first change, as the driver reports that.
+type starvedTx struct{ tx }
+
+func (starvedTx) exec(statement, ...any) { panic("out of memory") }
+
+func TestAFoldThatPanicsChargesNobody(t *testing.T) {
+	db, ctx := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()}), t.Context()
+	letters := []store.Letter{new(postman).letter(user(1), user(2), nil)}
+	commit(t, db, letters)
+	is(t, db.write(ctx, func(t tx) error {
+		l := db.newLedger(t)
+		for i := range maxLoggedAccounts + 1 {
+			l.account(l.salt.payer(new(user(i)))).add(1, 0)
+		}
+		err := l.load()
+		l.log.record(starvedTx{t}, l.accountsInOrder)
+		return err
+	}), store.ErrUnavailable)
+	if waiting, err := db.Beside(ctx, letters); err != nil || waiting[0].Sender.Messages != 1 {
+		t.Fatalf("the accounts hold %+v (%v)", waiting, err)
+	}
+}
+
 func TestUsageLogIsBounded(t *testing.T) {
 	db := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()})
 	const batch = 500
