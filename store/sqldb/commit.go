@@ -136,8 +136,8 @@ func (l *ledger) findPresent(intakes []*intake) error {
 	}
 	for i, s := range searches {
 		for _, id := range s.parcels {
-			openParcel(l, id, func(recipient proto.ID, letters []byte) error {
-				return eachLetter(recipient, letters, func(letter *store.Letter) {
+			openParcel(l, id, func(recipient proto.ID, letters []byte) {
+				l.db.eachLetter(recipient, letters, func(letter *store.Letter) {
 					if s.wants(letter) {
 						searchers[i].present[letter.Seq] = true
 					}

@@ -45,6 +45,7 @@ type DB struct {
 	mayTrash        atomic.Bool
 	failures        atomic.Int64
 	alarm           limiter.Seldom
+	damageAlarm     limiter.Seldom
 
 	stopSweeping context.CancelFunc
 	sweeper      sync.WaitGroup
@@ -114,7 +115,7 @@ func (db *DB) Ready(ctx context.Context) error { return db.engine.ready(ctx) }
 // stored shows within a second.
 func (db *DB) Used() int64 { return db.used.Load() }
 
-// Failures counts the calls that the database has failed.
+// Failures counts the calls that the database has failed, and each time that it met damaged mail.
 func (db *DB) Failures() int64 { return db.failures.Load() }
 
 func (db *DB) now() int64 { return db.opts.Clock.Now().Unix() }

@@ -17,6 +17,7 @@ const labelsPerRound = 256
 // Parcels may interleave, so a page ends before the first Seq of the first parcel left unopened.
 type cursor struct {
 	*store.Query
+	db    *DB
 	page  *store.Page
 	queue int64
 	now   int64
@@ -36,7 +37,7 @@ func (db *DB) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, e
 		now := db.now()
 		cursors := make([]*cursor, len(queries))
 		for i := range queries {
-			cursors[i] = &cursor{Query: &queries[i], page: &pages[i], queue: db.queueOf(queries[i].Recipient), now: now}
+			cursors[i] = &cursor{Query: &queries[i], db: db, page: &pages[i], queue: db.queueOf(queries[i].Recipient), now: now}
 		}
 		for len(cursors) > 0 {
 			if err := fetchRound(t, cursors); err != nil {
@@ -96,15 +97,15 @@ func (c *cursor) choose(r row) error {
 	return nil
 }
 
-func (c *cursor) take(recipient proto.ID, letters []byte) error {
+func (c *cursor) take(recipient proto.ID, letters []byte) {
 	if recipient != c.Recipient {
-		return nil
+		return
 	}
 	if c.page.Letters == nil {
 		const usualWeight = 512
 		c.page.Letters = make([]store.Letter, 0, min(int(c.weight/usualWeight), len(c.chosen)*maxParcelWeight/usualWeight))
 	}
-	return eachLetter(recipient, bytes.Clone(letters), func(letter *store.Letter) {
+	c.db.eachLetter(recipient, bytes.Clone(letters), func(letter *store.Letter) {
 		if letter.Expires > c.now && !c.skips(letter.Seq) {
 			c.page.Letters = append(c.page.Letters, *letter)
 		}

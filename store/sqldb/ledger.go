@@ -12,6 +12,7 @@ import (
 // cannot deadlock.
 type ledger struct {
 	tx
+	db              *DB
 	salt            *salt
 	log             *usageLog // nil on Postgres
 	now, maxStorage int64
@@ -30,7 +31,7 @@ type totals struct{ used, lastSeq, lastParcel, trash int64 }
 
 func (db *DB) newLedger(t tx) *ledger {
 	return &ledger{
-		tx: t, salt: db.salt.Load(), log: db.usageLog, now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
+		tx: t, db: db, salt: db.salt.Load(), log: db.usageLog, now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
 		accounts: map[accountKey]*account{}, bodies: map[store.BodyID]*body{},
 	}
 }

@@ -1,7 +1,6 @@
 package sqldb
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 
@@ -129,29 +128,12 @@ func (l *ledger) tagOf(queue accountKey, letter *store.Letter) []byte {
 	return nil
 }
 
+func deleteParcel(t tx, id int64) { t.exec(`DELETE FROM parcels WHERE id = $1`, id) }
+
 // openParcel calls each with the recipient and the letters of a parcel, if it is still there.
-func openParcel(t tx, id int64, each func(recipient proto.ID, letters []byte) error) {
+func openParcel(t tx, id int64, each func(recipient proto.ID, letters []byte)) {
 	t.query(`SELECT recipient, letters FROM parcels WHERE id = $1`, func(r row) error {
-		return each(idOf(r, 0), r.bytes(1))
+		each(idOf(r, 0), r.bytes(1))
+		return nil
 	}, id)
-}
-
-// eachLetter parses encoded letters. It reuses one Letter, whose slices point into letters.
-func eachLetter(recipient proto.ID, letters []byte, each func(*store.Letter)) (err error) {
-	letter := store.Letter{Recipient: recipient}
-	for len(letters) > 0 {
-		if letters, err = store.ParseLetter(letters, &letter); err != nil {
-			return err
-		}
-		each(&letter)
-	}
-	return nil
-}
-
-// letterInto reads a query's parcel of one.
-func letterInto(letter *store.Letter) func(row) error {
-	return func(r row) error {
-		_, err := store.ParseLetter(bytes.Clone(r.bytes(0)), letter)
-		return err
-	}
 }

@@ -32,11 +32,8 @@ func (db *DB) Recipients(ctx context.Context, visit func([]proto.ID) error) erro
 // Inlines implements store.Inlines.
 func (db *DB) Inlines(ctx context.Context, recipient proto.ID) (letters []store.Letter, err error) {
 	err = db.read(ctx, func(t tx) error {
-		letters = nil
-		t.query(`SELECT letters `+singles+`AND kind = $4 ORDER BY first_seq`, func(r row) error {
-			letters = append(letters, store.Letter{Recipient: recipient})
-			return letterInto(&letters[len(letters)-1])(r)
-		}, db.whose(recipient, db.now(), int64(store.Inline))...)
+		t.query(`SELECT letters `+singles+`AND kind = $4 ORDER BY first_seq`, db.lettersInto(recipient, &letters),
+			db.whose(recipient, db.now(), int64(store.Inline))...)
 		return nil
 	})
 	return letters, err

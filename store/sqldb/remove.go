@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -74,6 +75,8 @@ type remainder struct {
 	queue accountKey
 	was   label
 	kept  parcel
+
+	unreadable []byte
 }
 
 // cut deletes letters, and rewrites the parcels that keep some. It takes each parcel once, and
@@ -86,14 +89,14 @@ func (l *ledger) cut(cuts []cut) error {
 	remainders := make([]remainder, 0, min(len(cuts), slice))
 	for cuts := range slices.Chunk(cuts, slice) {
 		for _, c := range cuts {
-			openParcel(l, c.parcel, func(recipient proto.ID, letters []byte) error {
+			openParcel(l, c.parcel, func(recipient proto.ID, letters []byte) {
 				b := billers[recipient]
 				if b == nil {
 					b = new(l.biller(&recipient))
 					billers[recipient] = b
 				}
-				r := remainder{b.last.queue.key, label{id: c.parcel}, parcel{label: label{id: c.parcel}}}
-				err := eachLetter(recipient, letters, func(letter *store.Letter) {
+				r := remainder{queue: b.last.queue.key, was: label{id: c.parcel}, kept: parcel{label: label{id: c.parcel}}}
+				unreadable := l.db.eachLetter(recipient, letters, func(letter *store.Letter) {
 					r.was.describe(letter)
 					if c.goes(letter) {
 						l.count(b.bill(l, letter), costOf(letter), -1)
@@ -101,10 +104,9 @@ func (l *ledger) cut(cuts []cut) error {
 						r.kept.add(letter)
 					}
 				})
-				if r.kept.weight < r.was.weight {
+				if r.unreadable = bytes.Clone(unreadable); r.kept.weight < r.was.weight || r.unreadable != nil {
 					remainders = append(remainders, r)
 				}
-				return err
 			})
 		}
 		if err := l.wait(); err != nil {
@@ -119,6 +121,14 @@ func (l *ledger) cut(cuts []cut) error {
 }
 
 func (r *remainder) save(l *ledger) {
+	if r.unreadable != nil {
+		l.setAside(r.was.id, r.unreadable)
+	}
+	if r.was.weight == 0 { // No letter tells where the label is.
+		l.exec(`DELETE FROM labels WHERE queue = $1 AND parcel = $2`, int64(r.queue), r.was.id)
+		deleteParcel(l, r.was.id)
+		return
+	}
 	r.was.detach(l, r.queue)
 	p := &r.kept
 	if len(p.letters) == 0 {

@@ -73,10 +73,15 @@ func (db *DB) work(ctx context.Context, chores []chore, limit time.Duration) (mo
 func expireMail(l *ledger) (more bool, err error) {
 	expired := func(letter *store.Letter) bool { return letter.Expires <= l.now }
 	var cuts []cut
+	var setAside []int64
 	var weight int64
 	l.mayTrash = false // Parcels expire with their neighbours anyway.
 	l.query(`SELECT id, weight FROM parcels WHERE expires <= $1
 		AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) ORDER BY expires LIMIT $2`, func(r row) error {
+		if r.int(1) == 0 {
+			setAside = append(setAside, r.int(0))
+			return nil
+		}
 		cuts = append(cuts, cut{r.int(0), expired})
 		if weight += r.int(1); weight >= choreWeight {
 			return errEnough
@@ -85,6 +90,9 @@ func expireMail(l *ledger) (more bool, err error) {
 	}, l.now, choreRows)
 	if err := l.wait(); err != nil {
 		return false, err
+	}
+	for _, id := range setAside {
+		deleteParcel(l, id)
 	}
 	used := l.totals.used
 	err = l.cut(cuts)

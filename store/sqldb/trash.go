@@ -22,7 +22,7 @@ func (l *ledger) discard(p label) {
 		l.totals.trash += p.weight
 		l.exec(`INSERT INTO trash VALUES ($1, $2)`, p.id, p.weight)
 	} else {
-		l.exec(`DELETE FROM parcels WHERE id = $1`, p.id)
+		deleteParcel(l, p.id)
 	}
 }
 

@@ -17,16 +17,16 @@ func (db *DB) Walk(ctx context.Context, visit func([]store.Letter) error) error 
 	for {
 		var letters []store.Letter
 		var size int
-		err := db.get(ctx, `SELECT id, recipient, letters FROM parcels WHERE id > $1 AND id <= $2
+		err := db.get(ctx, `SELECT id, recipient, letters FROM parcels WHERE id > $1 AND id <= $2 AND weight > 0
 			AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) ORDER BY id LIMIT 64`, func(r row) error {
 			after, size = r.int(0), size+len(r.bytes(2))
-			err := eachLetter(idOf(r, 1), bytes.Clone(r.bytes(2)), func(letter *store.Letter) { letters = append(letters, *letter) })
-			if err == nil && size >= choreWeight {
+			db.eachLetter(idOf(r, 1), bytes.Clone(r.bytes(2)), func(letter *store.Letter) { letters = append(letters, *letter) })
+			if size >= choreWeight {
 				return errEnough
 			}
-			return err
+			return nil
 		}, after, last)
-		if err != nil || len(letters) == 0 {
+		if err != nil || size == 0 {
 			return err
 		}
 		if err := visit(letters); err != nil {
