@@ -105,7 +105,7 @@ func (b *Bridge) gather(users []proto.ID) {
 	ctx, cancel := context.WithTimeout(b.ctx, handoverTime)
 	defer cancel()
 	b.awaitOwnBatches(ctx, users)
-	peers, tags := slices.Clone(b.peers), tagsOf(users)
+	peers, tags := slices.DeleteFunc(slices.Clone(b.peers), func(p *peer) bool { return p.Key.Equal(b.self) }), tagsOf(users)
 	for range min(len(peers), 2) {
 		var asking sync.WaitGroup
 		for i, p := range peers {
@@ -134,21 +134,31 @@ func (b *Bridge) awaitOwnBatches(ctx context.Context, users []proto.ID) {
 // askHandover tells whether the peer has answered in full.
 func (p *peer) askHandover(ctx context.Context, tags []store.Tag) bool {
 	if l := p.newest(); l != nil {
-		return l.askHandover(ctx, tags)
+		return p.askOver(ctx, l, tags)
 	}
 	return p.sendErrand(ctx, wire.Notes{Wanted: wire.Handover{Tags: tags}})
 }
 
-func (l *link) askHandover(ctx context.Context, tags []store.Tag) bool {
+// askOver gives up in time even on a link that is clogged, where opening a stream heeds no deadline.
+func (p *peer) askOver(ctx context.Context, l *link, tags []store.Tag) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	silence := time.AfterFunc(answerTime, cancel)
 	defer silence.Stop()
-	return l.call(ctx, wire.ForHandover, func(stream net.Conn) error {
-		if err := exchange(stream, &wire.Handover{Tags: tags}, &wire.Signal{}); err != nil {
-			return err
-		}
-		silence.Stop()
-		return wire.Read(stream, &wire.Signal{})
-	}) == nil
+	outcome := make(chan error, 1)
+	p.running.Go(func() {
+		outcome <- l.call(ctx, wire.ForHandover, func(stream net.Conn) error {
+			if err := exchange(stream, &wire.Handover{Tags: tags}, &wire.Signal{}); err != nil {
+				return err
+			}
+			silence.Stop()
+			return wire.Read(stream, &wire.Signal{})
+		})
+	})
+	select {
+	case err := <-outcome:
+		return err == nil
+	case <-ctx.Done():
+		return false
+	}
 }

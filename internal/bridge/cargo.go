@@ -17,8 +17,9 @@ import (
 // link that breaks begins again with the peer's receipt, which settles the doubt.
 
 const (
-	// doubtLasts is how long letters wait for that. Then a repeat is better than a loss.
-	doubtLasts = proto.Hold / 2
+	// doubtLasts is how long letters wait for that, and at most half of what is left of their hold.
+	// Then a repeat is better than a loss: their recipient may have come here because the peer is gone.
+	doubtLasts = 10 * time.Minute
 	// overtakenAfter is how long the mail behind them waits too. The retry after it comes within handoverTime.
 	overtakenAfter = 10 * time.Second
 )
@@ -105,8 +106,12 @@ func (b *Bridge) loadDoubts(ctx context.Context) (doubts, error) {
 	earlier := b.doubted.get()
 	b.doubted.latest.Store(&latest)
 	for user, was := range earlier {
-		if !slices.Equal(was.seqs, latest[user].seqs) {
-			b.router.Nudged(user)
+		if slices.Equal(was.seqs, latest[user].seqs) {
+			continue
+		}
+		// A batch that was answered in good time has kept nothing from anyone who has left.
+		if b.router.Nudged(user); !was.holdsUp(b.opts.Clock.Now()) {
+			b.router.Summon(user)
 		}
 	}
 	return latest, nil
@@ -130,6 +135,7 @@ func (f *forwarder) noteCargo(ctx context.Context, l *load) error {
 	cargo := store.Cargo{Peer: f.number, Sent: now.Unix(), Expires: now.Add(doubtLasts).Unix()}
 	for _, letter := range l.stored {
 		cargo.Letters = appendLetter(cargo.Letters, letter.Recipient, letter.Seq)
+		cargo.Expires = min(cargo.Expires, (cargo.Sent+letter.Expires)/2)
 	}
 	homes := make([]store.Home, len(cargo.Letters))
 	for i, queue := range cargo.Letters {
@@ -161,6 +167,8 @@ func (f *forwarder) settleCargo(ctx context.Context, stored []wire.Entry) error 
 		unanswered := doubtsOf(cargoes[i:i+1], func(store.Peer) bool { return true })
 		stored = slices.DeleteFunc(stored, func(e wire.Entry) bool { return !unanswered[e.Recipient].has(e.Sent) })
 		f.laden = len(unanswered) > 0
+	} else { // the note has expired; only a letter that the peer has brought can be back under its old sequence
+		stored = slices.DeleteFunc(stored, func(e wire.Entry) bool { return bringerOf(e.Sent) == f.number })
 	}
 	if err := f.discard(ctx, stored); err != nil {
 		return err

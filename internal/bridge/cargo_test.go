@@ -1,8 +1,12 @@
 package bridge
 
 import (
+	"context"
 	"errors"
+	"net"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,8 +14,11 @@ import (
 
 	"wiltkey-relay/internal/bridge/wire"
 	"wiltkey-relay/internal/files/filestest"
+	"wiltkey-relay/internal/router"
+	"wiltkey-relay/loop"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
+	"wiltkey-relay/store/servicetest"
 	"wiltkey-relay/store/sqldb"
 )
 
@@ -80,18 +87,56 @@ func TestDoubtHoldsUpAQueueThenItsLettersThenNothing(t *testing.T) {
 	})
 }
 
+func TestDoubtEndsBeforeTheHoldDoes(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
+		p, _ := unlinked(t, db, clock)
+		user := proto.ID{1}
+		clock.Advance(proto.Hold - time.Minute)
+		laden(t, p, user, store.Message)
+		if served := p.served(t, user); !slices.Equal(served, []store.Seq{2}) {
+			t.Errorf("at first %v is served", served)
+		}
+		clock.Advance(time.Minute / 2)
+		if served := p.served(t, user); !slices.Equal(served, []store.Seq{1, 2}) {
+			t.Errorf("near the end of the hold %v is served", served)
+		}
+	})
+}
+
+type wakes chan proto.ID
+
+func (w wakes) Wake(recipient, _ proto.ID, _ []byte) { offer(w, recipient) }
+
+func TestEndOfADoubtWakesAUserWhoHasLeft(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
+		p, _ := unlinked(t, db, clock)
+		user, woken := proto.ID{1}, make(wakes, 1)
+		p.router = router.New(router.Options{Mail: p.Mail(), Standings: db, Waker: woken, Budget: loop.NewBudget(1 << 20), Clock: clock, Log: quiet})
+		defer p.router.Close(t.Context())
+		laden(t, p, user, store.Message)
+		p.served(t, user)
+		clock.Advance(doubtLasts)
+		p.served(t, user)
+		servicetest.Eventually(t, "the user is woken", func() bool { return len(woken) > 0 })
+	})
+}
+
 func TestFilesInDoubtAreNotListed(t *testing.T) {
 	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
 		first, second := unlinked(t, db, clock)
 		offered, inline, claims := proto.ID{1}, proto.ID{2}, first.FileClaims(db)
 		laden(t, first, offered, store.Offer)
-		laden(t, second, inline, store.Inline)
+		f := laden(t, second, inline, store.Inline)
 		first.served(t, offered)
 		if offers, more, err := claims.Offers(t.Context(), offered, 0, 1); len(offers) != 1 || offers[0].Seq != 2 || more {
 			t.Errorf("the offers are %+v (%v)", offers, err)
 		}
-		if next, _, err := claims.NextInline(t.Context(), inline); next.Seq != 2 {
+		if next, _, err := claims.NextInline(t.Context(), inline); !errors.Is(err, store.ErrNotFound) {
 			t.Errorf("the next file is %+v (%v)", next, err)
+		}
+		filestest.Must(t, f.settleCargo(t.Context(), nil))
+		if next, _, err := claims.NextInline(t.Context(), inline); next.Seq != 1 {
+			t.Errorf("once the link is back, the next file is %+v (%v)", next, err)
 		}
 	})
 }
@@ -103,7 +148,8 @@ func TestQueueWhoseHomeHasJustChangedIsNotSent(t *testing.T) {
 		var l load
 		for _, user := range users {
 			first.claim(t, user, 1)
-			l.Letters, l.stored = append(l.Letters, wire.Letter{Recipient: user}), append(l.stored, &store.Letter{Recipient: user, Seq: 1})
+			l.Letters = append(l.Letters, wire.Letter{Recipient: user})
+			l.stored = append(l.stored, &store.Letter{Recipient: user, Seq: 1, Expires: noon.Add(proto.Hold).Unix()})
 		}
 		_, err := f.choose(ctx, &l, users)
 		second.claim(t, users[0], 2)
@@ -125,5 +171,53 @@ func TestReceiptDeletesOnlyWhatWasUnanswered(t *testing.T) {
 		if served := p.served(t, user); !slices.Equal(served, []store.Seq{1, 2}) {
 			t.Errorf("%v is left", served)
 		}
+	})
+}
+
+func TestLateReceiptSparesALetterThatMayHaveComeBack(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
+		p, _ := unlinked(t, db, clock)
+		user, returned := proto.ID{1}, router.SeqAt(noon.UnixMicro(), p.nodeNumber())
+		f := laden(t, p, user, store.Message)
+		refusals, err := db.Commit(t.Context(), []store.Letter{{Recipient: user, Seq: returned, Hops: maxHops, Expires: noon.Add(proto.Hold).Unix()}}, nil)
+		filestest.Must(t, errors.Join(append(refusals, err)...))
+		clock.Advance(doubtLasts)
+		filestest.Must(t, f.settleCargo(t.Context(), []wire.Entry{{Recipient: user, Sent: 1}, {Recipient: user, Sent: returned}}))
+		if served := p.served(t, user); !slices.Equal(served, []store.Seq{2, returned}) {
+			t.Errorf("%v is left", served)
+		}
+	})
+}
+
+// Queues that are read in vain, as those set aside are, must not keep the peer's record of delivered mail alive.
+func TestPeerMayForgetABatchWhileQueuesAreReadInVain(t *testing.T) {
+	p, other, rig := withFiles(t, 0)
+	ctx, cancel := context.WithCancel(t.Context())
+	p.number, _ = rig.DB.Peer(ctx, p.Key)
+	user, now := proto.ID{1}, rig.Time.Now()
+	filestest.Must(t, p.applyClaims(ctx, new(link), []wire.Claim{{Tag: tagOf(user), Version: 1, Stamp: now.UnixMilli()}}))
+	refusals, err := rig.DB.Commit(ctx, []store.Letter{{Recipient: user, Seq: 1, Expires: now.Add(proto.Hold).Unix()}}, nil)
+	filestest.Must(t, errors.Join(append(refusals, err)...))
+
+	l := linkTo(t, other)
+	near, far := net.Pipe()
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer near.Close()
+	defer cancel()
+	running.Go(func() { _ = p.forward(ctx, l, near) })
+	var forgotten atomic.Bool
+	running.Go(func() {
+		var batch wire.Batch
+		for answer, taken := wire.Message(new(wire.Receipt)), false; exchange(far, answer, &batch) == nil; batch = (wire.Batch{}) {
+			forgotten.Store(taken && len(batch.Letters) == 0)
+			answer, taken = &wire.Verdicts{Verdicts: make([]wire.Verdict, len(batch.Letters))}, taken || len(batch.Letters) > 0
+		}
+	})
+	servicetest.Eventually(t, "an empty batch follows", func() bool {
+		if f := p.forwarder.Load(); f != nil {
+			f.backlog.add(user)
+		}
+		return forgotten.Load()
 	})
 }

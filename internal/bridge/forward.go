@@ -99,7 +99,9 @@ func (p *peer) forward(ctx context.Context, l *link, stream net.Conn) error {
 			if err != nil {
 				return err
 			}
-			idle, busyAt = false, now
+			if sent > 0 {
+				idle, busyAt = false, now
+			}
 			p.sleep(ctx, min(time.Duration(sent)*restPerLetter, longestRest))
 			continue
 		}

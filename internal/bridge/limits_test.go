@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -94,4 +96,20 @@ func TestStreamsAreLimitedOverAllLinksOfAPeer(t *testing.T) {
 	if first.session.IsClosed() {
 		t.Fatal("the other link has ended too")
 	}
+}
+
+// Opening a stream heeds no deadline, and waits for as long as the link takes no bytes.
+func TestCloggedLinkDoesNotHoldUpAHandover(t *testing.T) {
+	p, _, _ := withFiles(t, 0)
+	near, far := net.Pipe()
+	defer far.Close()
+	settings := yamux.DefaultConfig()
+	settings.LogOutput, settings.ConnectionWriteTimeout = io.Discard, time.Hour
+	session, err := yamux.Client(near, settings)
+	filestest.Must(t, err)
+	defer session.Close()
+	p.add(&link{session: session})
+	var givenUp atomic.Bool
+	go func() { givenUp.Store(!p.askHandover(t.Context(), nil)) }()
+	servicetest.Eventually(t, "the handover is given up", givenUp.Load)
 }

@@ -136,7 +136,7 @@ func (p *peer) runErrand(errand *wire.Notes) {
 	defer p.tell(wire.Notes{Done: errand.Errand})
 	if errand.Senders == nil {
 		if l := p.newest(); l != nil {
-			l.askHandover(ctx, errand.Wanted.Tags)
+			p.askOver(ctx, l, errand.Wanted.Tags)
 		}
 	} else if f := p.awaitForwarder(ctx); f != nil {
 		_ = f.awaitMailOf(ctx, errand.Senders) // the other node can do no better

@@ -66,6 +66,14 @@ func (p *peer) run() {
 // nodeNumber is what marks the sequences of the peer's mail, so that they meet no others.
 func (p *peer) nodeNumber() int { return router.MaxNodes - int(p.number) }
 
+// bringerOf undoes nodeNumber for a letter's sequence.
+func bringerOf(seq store.Seq) store.Peer {
+	if _, node := router.SplitSeq(seq); node >= router.ClusterNodes {
+		return store.Peer(router.MaxNodes - node)
+	}
+	return store.Here
+}
+
 // newest returns the link to use, or nil. An older one may have died unnoticed.
 func (p *peer) newest() *link {
 	p.mu.Lock()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"wiltkey-relay/internal/bridge/wire"
-	"wiltkey-relay/internal/router"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -73,13 +72,12 @@ func (p *peer) findStored(ctx context.Context, entries []wire.Entry) ([]wire.Ent
 	return slices.DeleteFunc(entries, func(e wire.Entry) bool { return !seen[e.Recipient][e.Got] }), err
 }
 
-// noteRemovals comes before any letters are deleted. Their sequences tell which peer has brought them.
+// noteRemovals comes before any letters are deleted.
 func (b *Bridge) noteRemovals(ctx context.Context, removals []store.Removal) {
 	byPeer := map[store.Peer][]store.Removal{}
 	for _, removal := range removals {
 		for _, seq := range removal.Seqs {
-			if _, node := router.SplitSeq(seq); node >= router.ClusterNodes {
-				number := store.Peer(router.MaxNodes - node)
+			if number := bringerOf(seq); number != store.Here {
 				byPeer[number] = appendLetter(byPeer[number], removal.Recipient, seq)
 			}
 		}

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -56,12 +57,13 @@ func (c certainClaims) Offers(ctx context.Context, user proto.ID, after store.Se
 	}
 }
 
-// NextInline uses up the attempts of a letter in doubt, which so waits an hour.
+// NextInline has none while one is in doubt, since passing over it would use up its attempts.
 func (c certainClaims) NextInline(ctx context.Context, user proto.ID) (store.Letter, int64, error) {
-	for {
-		letter, retryAt, err := c.FileClaims.NextInline(ctx, user)
-		if err != nil || !c.bridge.doubted.get()[user].has(letter.Seq) {
-			return letter, retryAt, err
+	if doubt, doubted := c.bridge.doubted.get()[user]; doubted {
+		inlines, err := c.bridge.opts.DB.Inlines(ctx, user)
+		if err != nil || slices.ContainsFunc(inlines, func(l store.Letter) bool { return doubt.has(l.Seq) }) {
+			return store.Letter{}, 0, cmp.Or(err, store.ErrNotFound)
 		}
 	}
+	return c.FileClaims.NextInline(ctx, user)
 }

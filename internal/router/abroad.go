@@ -70,6 +70,13 @@ func (r *Router) Detain(s *Sender) bool {
 	return detained
 }
 
+// Summon wakes a user without a socket to the mail that waits for them. It does not block.
+func (r *Router) Summon(id proto.ID) {
+	if !r.Online(id) {
+		r.shardOf(&id).lane.summon(id)
+	}
+}
+
 // Flush waits for a commit of the letters and removals that this node has under way.
 func (r *Router) Flush(ctx context.Context) error {
 	for _, l := range r.lanes {
