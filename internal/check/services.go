@@ -32,28 +32,14 @@ func checkServices(ctx context.Context, r *report, c *config.Config) {
 	checkGoogle(r, c)
 }
 
-// checkGoogle makes of each key file the client that the relay would, which contacts nobody.
 func checkGoogle(r *report, c *config.Config) {
-	try := func(setting, path, fix string, use func(*google.Account) google.Options) {
-		if path == "" {
-			return
-		}
-		account, err := google.LoadAccount(path)
-		if err != nil {
-			fix = "set " + setting + " to the path of a service account's JSON key"
-		} else {
-			_, err = google.New(use(account))
-		}
-		r.add("Google", setting+" holds a key; Google was not asked about it", withFix(err, fix))
+	client, faults := google.FromSettings(c, nil)
+	for _, fault := range faults {
+		r.add("Google", "", withFix(fault.Err, fault.Fix))
 	}
-	const fixPackage = "set PLAY_PACKAGE_NAME to the app's package name, or leave it out"
-	forPlay := func(a *google.Account) google.Options { return google.Options{Play: a, PackageName: c.PlayPackageName} }
-	try("PLAY_CREDENTIALS_FILE", c.PlayCredentialsFile, fixPackage, forPlay)
-	if c.IntegrityCredentialsFile != c.PlayCredentialsFile {
-		try("INTEGRITY_CREDENTIALS_FILE", c.IntegrityCredentialsFile, fixPackage, forPlay)
+	if client != nil && (client.CanAttest() || client.CanPush()) {
+		r.add("Google", "each credentials file holds a key; Google was not asked about them", nil)
 	}
-	try("FCM_CREDENTIALS_FILE", c.FCMCredentialsFile, "set FCM_CREDENTIALS_FILE to a key file as Google gave it out",
-		func(a *google.Account) google.Options { return google.Options{FCM: a} })
 }
 
 // postgres does not go through sqldb, which would take the relay's lock and migrate.

@@ -21,9 +21,14 @@ type playPart struct {
 }
 
 func (r *Relay) preparePlay() (err error) {
-	if r.play.google, err = r.newGoogleClient(); err != nil {
+	client, faults := google.FromSettings(&r.Config, r.Clock)
+	for _, fault := range faults {
+		err = errors.Join(err, fmt.Errorf("%s: %w", fault.Setting, fault.Err))
+	}
+	if err != nil {
 		return err
 	}
+	r.play.google = client
 	r.onStopDo(r.play.google.Close)
 	if r.play.google.CanPush() {
 		r.play.pusher = push.New(push.Options{
@@ -47,40 +52,6 @@ func (r *Relay) runPusher() {
 		r.play.pusher.Finish()
 		running.Wait()
 	})
-}
-
-func (r *Relay) newGoogleClient() (*google.Client, error) {
-	var failed error
-	load := func(setting, path string) *google.Account {
-		if path == "" {
-			return nil
-		}
-		account, err := google.LoadAccount(path)
-		if err != nil {
-			failed = errors.Join(failed, fmt.Errorf("%s: %w", setting, err))
-		}
-		return account
-	}
-	c := &r.Config
-	opts := google.Options{
-		Play:      load("PLAY_CREDENTIALS_FILE", c.PlayCredentialsFile),
-		Integrity: load("INTEGRITY_CREDENTIALS_FILE", c.IntegrityCredentialsFile),
-		FCM:       load("FCM_CREDENTIALS_FILE", c.FCMCredentialsFile),
-
-		PackageName: c.PlayPackageName, Clock: r.Clock,
-	}
-	if failed != nil {
-		return nil, failed
-	}
-	// New judges the FCM account and the package name. Trying one alone tells which is at fault.
-	if _, err := google.New(google.Options{FCM: opts.FCM}); err != nil {
-		return nil, fmt.Errorf("FCM_CREDENTIALS_FILE: %w", err)
-	}
-	client, err := google.New(opts)
-	if err != nil {
-		return nil, fmt.Errorf("PLAY_PACKAGE_NAME: %w", err)
-	}
-	return client, nil
 }
 
 func (r *Relay) startPlay() error {
