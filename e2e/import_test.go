@@ -445,8 +445,11 @@ func TestImportOfStoriesAndOfWhatGoogleVouchedFor(t *testing.T) {
 	_, standing, _ := db.Device(ctx, ann.ID)
 	certificate, _ := db.Certificate(ctx, ann.ID)
 	token, _ := db.PushToken(ctx, ann.ID)
-	story, _ := db.Story(ctx, small)
-	stored, _ := db.Story(ctx, large)
+	stories, err := db.ReadStories(ctx, []uuid.UUID{small, large})
+	if len(stories) != 2 {
+		t.Fatal(stories, err)
+	}
+	story, stored := stories[0], stories[1]
 	reactions, _ := db.Reactions(ctx, ann.ID, small)
 	budget, _ := db.Budget(ctx, ann.ID)
 	if standing.PlusUntil != o.in(time.Hour).Unix() || !ed25519.PublicKey(certificate.RelayKey[:]).Equal(relayKey.Key.Public()) || token != "fcm" ||

@@ -341,7 +341,8 @@ func TestBarredIdentityGetsNothingFromPlay(t *testing.T) {
 	must(t, r.signal(syscall.SIGTERM))
 	db, err := sqldb.OpenSQLite(t.Context(), filepath.Join(r.dataDir, "relay.db"), sqldb.Options{})
 	must(t, err)
-	must(t, db.SetAccess(t.Context(), who.ID, store.Barred))
+	_, err = db.Decide(t.Context(), who.ID, store.Barred, true)
+	must(t, err)
 	must(t, db.Close())
 	r.run()
 

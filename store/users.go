@@ -17,6 +17,15 @@ const (
 	Barred           // may not log in, post or receive
 )
 
+// Decisions is a set of Allowed and Barred. A bar outranks an admission without erasing it.
+type Decisions uint8
+
+// Has tells whether the decision is in force.
+func (d Decisions) Has(decision Access) bool { return d&Decisions(decision) != 0 }
+
+// Access returns the decision that counts.
+func (d Decisions) Access() Access { return min(Access(d), Barred) }
+
 // Standing is what routing must know about a user. The zero value is a stranger's.
 type Standing struct {
 	BlockedUntil int64 // the end of a nuke block

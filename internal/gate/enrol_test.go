@@ -68,7 +68,7 @@ func TestStrikesAndCooldown(t *testing.T) {
 func TestTheOperatorDecidesWhoEnrols(t *testing.T) {
 	db, member, guest := openStore(t), newUser(), newUser()
 	decide := func(u user, access store.Access) {
-		if err := db.SetAccess(ctx, u.id, access); err != nil {
+		if _, err := db.Decide(ctx, u.id, access, true); err != nil {
 			t.Fatal(err)
 		}
 	}

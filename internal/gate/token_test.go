@@ -85,11 +85,17 @@ func TestCheckToken(t *testing.T) {
 	db, u := openStore(t), newUser()
 	r := newRig(t, db, Options{DailyPerAddress: 1})
 	token := r.enrol(u, home).Token
-	check := func(access store.Access, token string, want error) {
-		t.Helper()
-		if err := db.SetAccess(ctx, u.id, access); err != nil {
-			t.Fatal(err)
+	var access store.Access
+	decide := func(decision store.Access) {
+		_, withdrawErr := db.Decide(ctx, u.id, access, false)
+		_, err := db.Decide(ctx, u.id, decision, true)
+		if access = decision; withdrawErr != nil || err != nil {
+			t.Fatal(withdrawErr, err)
 		}
+	}
+	check := func(decision store.Access, token string, want error) {
+		t.Helper()
+		decide(decision)
 		if standing, err := r.CheckToken(ctx, u.id, []byte(token)); !errors.Is(err, want) || err == nil && standing.Access != access {
 			t.Errorf("got %+v, %v, want %v", standing, err, want)
 		}

@@ -11,7 +11,6 @@ import (
 
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
-	"wiltkey-relay/store/sqldb"
 )
 
 const watchEvery = time.Second
@@ -34,7 +33,7 @@ func (o *Operator) decide(ctx context.Context, r Request, out io.Writer) error {
 	return nil
 }
 
-func describe(command Command, before sqldb.Decisions) string {
+func describe(command Command, before store.Decisions) string {
 	allowed, blocked := before.Has(store.Allowed), before.Has(store.Barred)
 	switch {
 	case command == Allow && blocked:

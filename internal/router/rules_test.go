@@ -171,7 +171,8 @@ func TestASecondNukeDoesNotExtendTheBlock(t *testing.T) {
 func TestBarredUserIsEvictedAndGetsNoMail(t *testing.T) {
 	r := start(t)
 	p := r.online(newID())
-	if err := errors.Join(r.db.SetAccess(t.Context(), p.user.id, store.Barred), r.Refresh(t.Context(), p.user.id)); err != nil {
+	_, err := r.db.Decide(t.Context(), p.user.id, store.Barred, true)
+	if err := errors.Join(err, r.Refresh(t.Context(), p.user.id)); err != nil {
 		t.Fatal(err)
 	}
 	if p.read(); !p.news.Evicted || !r.blocked(p.user.id) {

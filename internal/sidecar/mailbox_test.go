@@ -109,9 +109,13 @@ func TestVoucherIsSpentOnceAndOnlyByAStoredPost(t *testing.T) {
 	must(t, r.DB.Block(t.Context(), r.Time.Now().Unix()+60, to.ID))
 	r.post(423, post, byVoucher)
 	must(t, r.DB.Unblock(t.Context(), to.ID))
-	must(t, r.DB.SetAccess(t.Context(), friend, store.Barred))
+	bar := func(holds bool) {
+		_, err := r.DB.Decide(t.Context(), friend, store.Barred, holds)
+		must(t, err)
+	}
+	bar(true)
 	r.post(403, post, byVoucher)
-	must(t, r.DB.SetAccess(t.Context(), friend, store.Undecided))
+	bar(false)
 	r.post(403, strings.Replace(post, "hi", strings.Repeat("x", proto.MinPlusFile), 1), byVoucher)
 
 	var racers sync.WaitGroup

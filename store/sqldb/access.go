@@ -9,17 +9,8 @@ import (
 	"wiltkey-relay/store"
 )
 
-// Decisions is a set of store.Allowed and store.Barred, as the access column holds it. A bar
-// outranks an admission without erasing it.
-type Decisions uint8
-
-// Has tells whether the decision is in force.
-func (d Decisions) Has(decision store.Access) bool { return d&Decisions(decision) != 0 }
-
-func (d Decisions) access() store.Access { return min(store.Access(d), store.Barred) }
-
 // Decide makes or withdraws one decision about an identity, and returns those that held before.
-func (db *DB) Decide(ctx context.Context, id proto.ID, decision store.Access, holds bool) (Decisions, error) {
+func (db *DB) Decide(ctx context.Context, id proto.ID, decision store.Access, holds bool) (store.Decisions, error) {
 	var before, add int64
 	if holds {
 		add = int64(decision)
@@ -32,7 +23,7 @@ func (db *DB) Decide(ctx context.Context, id proto.ID, decision store.Access, ho
 		t.exec(dropStranger, id[:])
 		return nil
 	})
-	return Decisions(before), err
+	return store.Decisions(before), err
 }
 
 func newAccessEpoch(t tx) {

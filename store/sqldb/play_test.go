@@ -139,9 +139,9 @@ var playCases = map[string]func(playRig){
 			must(r, r.db.ImportStory(r.Context(), s))
 			must(r, r.db.ImportBudget(r.Context(), s.Author, week))
 		}
-		got, err := r.db.Story(r.Context(), s.ID)
+		got, err := r.db.ReadStories(r.Context(), []uuid.UUID{s.ID})
 		must(r, err)
-		r.same("story", got, *s)
+		r.same("stories", got, []store.Story{*s})
 		budget, err := r.db.Budget(r.Context(), s.Author)
 		must(r, err)
 		r.same("budget", budget, week)

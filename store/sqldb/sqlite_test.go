@@ -278,7 +278,8 @@ func TestOlderFormatIsMigrated(t *testing.T) {
 	must(t, conn.Exec(fmt.Sprintf("%s UPDATE totals SET used = 7; PRAGMA user_version = 1; PRAGMA application_id = %d", first, applicationID)))
 	must(t, conn.Close())
 	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
-	if must(t, db.SetAccess(t.Context(), user(1), store.Allowed)); db.Used() != 7 {
+	_, err = db.Decide(t.Context(), user(1), store.Allowed, true)
+	if must(t, err); db.Used() != 7 {
 		t.Fatalf("Used is %d", db.Used())
 	}
 }

@@ -27,7 +27,7 @@ func (db *DB) Standings(ctx context.Context, ids []proto.ID) ([]store.Standing, 
 
 func readStanding(t tx, id *proto.ID, into *store.Standing) {
 	t.query(`SELECT blocked_until, plus_until, access FROM standings WHERE id = $1`, func(r row) error {
-		*into = store.Standing{BlockedUntil: r.int(0), PlusUntil: r.int(1), Access: Decisions(r.int(2)).access()}
+		*into = store.Standing{BlockedUntil: r.int(0), PlusUntil: r.int(1), Access: store.Decisions(r.int(2)).Access()}
 		return nil
 	}, id[:])
 }
@@ -68,15 +68,6 @@ func (db *DB) UnblockIfDelivered(ctx context.Context, id proto.ID) (bool, error)
 		return err
 	})
 	return err == nil && !nukeWaits, err
-}
-
-// SetAccess records the operator's decision about an identity.
-func (db *DB) SetAccess(ctx context.Context, id proto.ID, access store.Access) error {
-	return db.write(ctx, func(t tx) error {
-		t.exec(`INSERT INTO standings (id, access) VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET access = $2`, id[:], int64(access))
-		t.exec(dropStranger, id[:])
-		return nil
-	})
 }
 
 // expireBlocks is a chore.

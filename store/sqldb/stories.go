@@ -174,15 +174,6 @@ func (db *DB) ReadStories(ctx context.Context, ids []uuid.UUID) (stories []store
 	return stories, nil
 }
 
-// Story returns one story, or store.ErrNotFound.
-func (db *DB) Story(ctx context.Context, id uuid.UUID) (store.Story, error) {
-	stories, err := db.ReadStories(ctx, []uuid.UUID{id})
-	if len(stories) == 0 {
-		return store.Story{}, cmp.Or(err, store.ErrNotFound)
-	}
-	return stories[0], nil
-}
-
 // DeleteStory implements store.Stories.
 func (db *DB) DeleteStory(ctx context.Context, author proto.ID, id uuid.UUID) error {
 	return db.withLedger(ctx, func(l *ledger) error {

@@ -19,7 +19,7 @@ type Durable interface {
 	store.Bodies
 	store.Claims
 	store.Vouchers
-	SetAccess(ctx context.Context, id proto.ID, access store.Access) error
+	Decide(ctx context.Context, id proto.ID, decision store.Access, holds bool) (store.Decisions, error)
 	Sweep(ctx context.Context) error
 	Used() int64
 }

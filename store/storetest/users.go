@@ -51,6 +51,10 @@ func winners(r *durableRig, try func(i int) (bool, error)) int {
 }
 
 func blockIsNotExtended(r *durableRig) {
+	bar := func(holds bool) {
+		_, err := r.store.Decide(r.ctx, bob, store.Barred, holds)
+		r.must(err)
+	}
 	until := r.now() + hour
 	r.must(r.store.Block(r.ctx, until, ID(99), bob, bob))
 	r.must(r.store.Block(r.ctx, until+1, bob))
@@ -58,14 +62,14 @@ func blockIsNotExtended(r *durableRig) {
 	stands(r, store.Standing{BlockedUntil: until})
 
 	r.pass(hour)
-	r.must(r.store.SetAccess(r.ctx, bob, store.Barred))
+	bar(true)
 	r.must(r.store.Block(r.ctx, until+hour, bob))
 	stands(r, store.Standing{BlockedUntil: until + hour, Access: store.Barred})
 	r.must(r.store.Unblock(r.ctx, bob))
 	stands(r, store.Standing{Access: store.Barred})
 
 	r.must(r.store.Block(r.ctx, until+hour, bob))
-	r.must(r.store.SetAccess(r.ctx, bob, store.Undecided))
+	bar(false)
 	stands(r, store.Standing{BlockedUntil: until + hour})
 	r.pass(hour)
 	r.must(r.store.Sweep(r.ctx))
