@@ -109,7 +109,8 @@ func TestMemoryComesBackAfterAResetInMidBacklog(t *testing.T) {
 		p.reset()
 	}
 	const slack = 8 << 20 // the store's caches
-	if peak := s.memory("VmHWM"); peak < before+2*slack {
+	// VmHWM counts the binary's pages too.
+	if peak := s.memory("VmHWM") - s.memory("RssFile"); peak < before+slack {
 		t.Fatalf("the backlog took only %d bytes, which shows nothing", peak-before)
 	}
 	servicetest.Eventually(t, "the memory is back", func() bool { return s.memory("RssAnon") < before+slack })
@@ -161,9 +162,10 @@ func TestUnconfirmedMailReachesTheDiskAndLeavesIt(t *testing.T) {
 	b.hear(a.ID, secret)
 	b.settle()
 	b.settle()
-	if took := s.passUntil(time.Second, func() bool { return !s.onDisk(secret) }); took > time.Minute {
-		t.Fatalf("delivered mail stayed for %v", took)
-	}
+	s.clock.Advance(time.Second)
+	s.awaitMetrics(`wiltkey_storage_used_bytes{tier="sql"} 0`)
+	s.clock.Advance(time.Minute - time.Second)
+	servicetest.Eventually(t, "the mail has left the disk", func() bool { return !s.onDisk(secret) })
 }
 
 func TestFirstLogLineAndSecondRelay(t *testing.T) {

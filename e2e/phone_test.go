@@ -97,7 +97,10 @@ func (p phone) leave() {
 	if m, err := p.Next(400 * time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		p.t.Fatalf("want silence, got %.200s (%v)", m.Raw, err)
 	}
-	p.settle()
+	// On a busy machine that ping may come behind the first receipt. The last one shows that its pong has been read.
+	for range 3 {
+		p.settle()
+	}
 	p.Close()
 }
 

@@ -182,12 +182,6 @@ func (s *server) passUntil(step time.Duration, holds func() bool) time.Duration 
 	return s.clock.Since(began)
 }
 
-// nextRaw returns the next frame, if one comes at once, without answering it.
-func (p phone) nextRaw() (ws.Frame, error) {
-	_ = p.NetConn().SetReadDeadline(time.Now().Add(20 * time.Millisecond))
-	return ws.ReadFrame(p.NetConn())
-}
-
 func TestLoginDeadline(t *testing.T) {
 	t.Parallel()
 	s := startInside(t)
@@ -204,15 +198,25 @@ func TestKeepAlive(t *testing.T) {
 	t.Parallel()
 	s := startInside(t)
 	answering, silent := s.newcomer(), s.newcomer()
+	pacers := []phone{s.newcomer(), s.newcomer()}
+	// nextRaw returns a frame that comes at once, unanswered. A round trip on each loop keeps the clock
+	// from running ahead of a busy relay.
+	nextRaw := func(p phone) (ws.Frame, error) {
+		for _, pacer := range pacers {
+			pacer.settle()
+		}
+		_ = p.NetConn().SetReadDeadline(time.Now().Add(20 * time.Millisecond))
+		return ws.ReadFrame(p.NetConn())
+	}
 	var ping ws.Frame
 	pingedAfter := s.passUntil(time.Second, func() bool {
-		ping, _ = answering.nextRaw()
+		ping, _ = nextRaw(answering)
 		return ping.Header.OpCode == ws.OpPing
 	})
 	must(t, answering.WriteFrame(ws.OpPong, true, ping.Payload))
 	answering.settle()
 	closedAfter := pingedAfter + s.passUntil(time.Second, func() bool {
-		_, err := silent.nextRaw()
+		_, err := nextRaw(silent)
 		return err != nil && !errors.Is(err, os.ErrDeadlineExceeded)
 	})
 	if pingedAfter < 45*time.Second || closedAfter < 75*time.Second || closedAfter > 90*time.Second {
