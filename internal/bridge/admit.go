@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"unicode/utf8"
 
 	"wiltkey-relay/internal/bridge/wire"
@@ -65,6 +66,13 @@ func (in *intake) admit(ctx context.Context, letters []wire.Letter, verdicts []w
 	if err != nil {
 		return nil, err
 	}
+	// Only with its last hop can a letter be back, under a sequence that is still to be deleted.
+	var doomed doubts
+	if slices.ContainsFunc(letters, func(l wire.Letter) bool { return l.Hops == maxHops }) {
+		if doomed, err = in.readDoubts(ctx, nil); err != nil {
+			return nil, err
+		}
+	}
 	now := in.router.Now()
 	in.order.age(now)
 	all := make([]admitted, 0, len(letters))
@@ -84,8 +92,10 @@ func (in *intake) admit(ctx context.Context, letters []wire.Letter, verdicts []w
 		case origin.Expires <= now.Unix():
 			verdicts[i] = wire.Later // its own relay deletes it, by its own clock
 		default:
-			if origin.Seq, err = in.order.place(l.Recipient, l.Sender, accepted, now); err != nil {
-				return nil, err
+			for origin.Seq == 0 || doomed[l.Recipient].has(origin.Seq) {
+				if origin.Seq, err = in.order.place(l.Recipient, l.Sender, accepted, now); err != nil {
+					return nil, err
+				}
 			}
 			payer := in.payers[0]
 			if !to.online {
