@@ -28,14 +28,15 @@ func (b *Bridge) keepTyping() {
 	}
 }
 
-// passStatuses leaves it to the node that sends to a peer, so that each status goes once.
-func (b *Bridge) passStatuses(statuses []wire.Status, tell bool) {
+// passStatuses sends this node's own statuses over any link that it has. Without one it tells the
+// others, of which only the one that sends mail to the peer acts, so that each status goes once.
+func (b *Bridge) passStatuses(statuses []wire.Status, own bool) {
 	homes, _ := b.homesOf(statuses) // none, if they cannot be read
 	var others wire.Typing
 	for i := range homes {
-		if p := b.peerAt(&homes[i]); p != nil && p.forwarder.Load() != nil {
+		if p := b.peerAt(&homes[i]); p != nil && (own && p.newest() != nil || p.forwarder.Load() != nil) {
 			offer(p.statuses, statuses[i])
-		} else if p != nil && tell {
+		} else if p != nil && own {
 			others.Statuses = append(others.Statuses, statuses[i])
 		}
 	}

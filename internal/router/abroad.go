@@ -2,7 +2,6 @@ package router
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"wiltkey-relay/proto"
@@ -108,14 +107,5 @@ func (s *Socket) withhold(standing *store.Standing) {
 		return
 	}
 	u.behind = true
-	if w := s.window; w != nil {
-		statuses := slices.DeleteFunc(slices.Clone(w.items), func(it slot) bool { return it.state != fleeting })
-		for _, it := range statuses {
-			it.post.share(1)
-		}
-		s.spillLocked()
-		for _, it := range statuses {
-			s.pushLocked(it.item)
-		}
-	}
+	s.spillLocked()
 }

@@ -1,8 +1,10 @@
 package router
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -269,6 +271,20 @@ func TestTypingIsDroppedForACloggedSocket(t *testing.T) {
 	if out, _ := p.Fill(nil, now); len(out) > 0 {
 		t.Fatalf("wrote %q", out)
 	}
+}
+
+func TestTypingOutlastsMailThatGoesThroughTheStore(t *testing.T) {
+	r, from := start(t), newSender()
+	p := r.online(newID())
+	held := make(chan struct{})
+	r.lanes[0].later(func(context.Context) { <-held })
+	r.Nudged(p.user.id)
+	r.Typing(from.ID, p.user.id, []byte("typing"))
+	err := r.Send(r.message(from, "stored").Durable(), p.user.id)
+	if close(held); err != nil {
+		t.Fatal(err)
+	}
+	r.same(slices.Sorted(slices.Values(p.drain())), "stored", "typing")
 }
 
 func TestMailForADeadSocketWakesThePhone(t *testing.T) {

@@ -121,27 +121,38 @@ func (s *Socket) evictLocked() {
 // was sent, so that its pongs count, and so that it gets none of that again if its turn returns.
 func (s *Socket) standDownLocked() {
 	s.spillLocked()
+	if w := s.window; w != nil { // the typing statuses
+		for i := w.written; i < len(w.items); i++ {
+			w.forget(&w.items[i])
+		}
+		w.truncate(w.written)
+		s.tidyLocked()
+	}
 	s.inline = false
 	s.outbox.Poke()
 }
 
-// spillLocked sends all mail that exists only in the window to the store, and cuts out what has not
-// been written.
+// spillLocked sends all mail that exists only in the window to the store, and cuts out the mail that
+// has not been written. Typing statuses stay, since the store does not take them.
 func (s *Socket) spillLocked() {
 	w := s.window
 	if w == nil {
 		return
 	}
+	kept := w.written
 	for i := w.secured; i < len(w.items); i++ {
 		it := &w.items[i]
 		if it.state == unsettled || it.state == live {
 			s.storeLocked(it)
 		}
-		if i >= w.written {
+		if it.state == fleeting {
+			w.items[kept] = *it
+			kept++
+		} else if i >= w.written {
 			w.forget(it)
 		}
 	}
-	w.truncate(w.written)
+	w.truncate(kept)
 	w.secured = w.written
 	s.tidyLocked()
 }
