@@ -230,11 +230,7 @@ func TestReturningLetterOutlivesTheDeletionOfItsOldCopy(t *testing.T) {
 		old := []store.Removal{{Recipient: user, Seqs: []store.Seq{router.SeqAt(noon.UnixMicro(), p.nodeNumber())}}}
 		filestest.Must(t, db.AddCargo(ctx, store.Cargo{Peer: store.Here, Expires: expires, Letters: old}))
 
-		_, turn, err := p.takeReceipt(ctx)
-		filestest.Must(t, err)
-		in := &intake{peer: p, link: new(link), turn: turn, order: newOrder(p.nodeNumber(), noon, func(proto.ID, func(*store.Letter)) error { return nil })}
-		verdicts, err := in.take(ctx, []wire.Letter{{Recipient: user, Seq: router.SeqAt(noon.UnixMicro(), 0), Expires: expires, Hops: maxHops}})
-		filestest.Must(t, err)
+		verdicts := p.bring(t, wire.Letter{Recipient: user, Seq: router.SeqAt(noon.UnixMicro(), 0), Expires: expires, Hops: maxHops})
 		p.deleteTaken(ctx)
 		if served := p.served(t, user); verdicts[0] != wire.Stored || len(served) != 1 {
 			t.Errorf("the verdict is %v, and %v is left", verdicts[0], served)

@@ -49,6 +49,30 @@ func (p *peer) isHomeOf(t *testing.T, user proto.ID) bool {
 	return homes[0].At(p.number)
 }
 
+// bring has the peer send a batch, as the first of a stream.
+func (p *peer) bring(t *testing.T, letters ...wire.Letter) []wire.Verdict {
+	t.Helper()
+	_, turn, err := p.takeReceipt(t.Context())
+	filestest.Must(t, err)
+	order := newOrder(p.nodeNumber(), noon, func(proto.ID, func(*store.Letter)) error { return nil })
+	verdicts, err := (&intake{peer: p, link: new(link), turn: turn, order: order}).take(t.Context(), letters)
+	filestest.Must(t, err)
+	return verdicts
+}
+
+// A copy is deleted when the link that brought it ends before its letter has come.
+func TestFileWhoseCopyIsGoneIsAskedForAgain(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
+		p, _ := unlinked(t, db, clock)
+		user := proto.ID{1}
+		p.claim(t, user, 1)
+		letter := wire.Letter{Recipient: user, Seq: 1, Expires: noon.Add(proto.Hold).Unix(), Hops: 1, Kind: store.Offer, Body: store.BodyID{1}, Size: 1}
+		if verdicts := p.bring(t, letter); verdicts[0] != wire.NoBody {
+			t.Errorf("the verdict is %d", verdicts[0])
+		}
+	})
+}
+
 // A queue that came twice in one turn would have its letters twice in one batch.
 func TestBacklogGivesEachQueueOnceInATurn(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -47,7 +47,7 @@ func (u *Upload) send(ctx context.Context, m *proto.Message, sender proto.ID, me
 		kind, text = store.Offer, proto.AppendText(nil, meta)
 	}
 	return u.Keep(ctx, Allowance(u.plus), func(body store.BodyID) error {
-		return opts.Router.Transact(ctx, sender, payer, func(from *router.Sender) error {
+		err := opts.Router.Transact(ctx, sender, payer, func(from *router.Sender) error {
 			post := router.NewFile(from, m.ContentType, kind, body, u.size, text, opts.Clock.Now())
 			if m.Type != proto.BroadcastGroupMessage {
 				return opts.Router.Send(post, members[0])
@@ -55,6 +55,10 @@ func (u *Upload) send(ctx context.Context, m *proto.Message, sender proto.ID, me
 			opts.Router.Broadcast(post, members)
 			return nil
 		})
+		if errors.Is(err, store.ErrNotFound) { // the store was away for longer than the reservation lasts
+			return store.ErrUnavailable
+		}
+		return err
 	})
 }
 

@@ -20,6 +20,7 @@ var reasons = [...]reason{
 	{"queue_full", store.ErrQueueFull},
 	{"sender_full", store.ErrSenderFull},
 	{"storage_full", store.ErrStorageFull},
+	{"file_gone", store.ErrNotFound},
 }
 
 type reason struct {
