@@ -205,7 +205,18 @@ func TestS3Outages(t *testing.T) {
 	expectRecovery()
 
 	service.Freeze()
-	clock.Advance(time.Minute)
+	hanging := make(chan error, 1)
+	go func() { // until one hangs, since a signal takes a moment
+		err := error(nil)
+		for err == nil {
+			err = s3.Put(t.Context(), body, path)
+		}
+		hanging <- err
+	}()
+	servicetest.Eventually(t, "a probe ends the call that hangs", func() bool { clock.Advance(time.Second); return len(hanging) > 0 })
+	if err := <-hanging; !errors.Is(err, store.ErrUnavailable) {
+		t.Fatalf("Put: %v", err)
+	}
 	expectOutage()
 	service.Thaw()
 	expectRecovery()
