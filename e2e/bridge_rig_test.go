@@ -292,3 +292,12 @@ func clusterAndSingle(t *testing.T, back backEnd) (linked, other, single *site, 
 	linked.awaitLinks(1)
 	return linked, other, single, c
 }
+
+// alsoLogInAt moves a user's home to another relay, while this socket answers the probe and so stays open.
+func (p phone) alsoLogInAt(s *site) phone {
+	p.t.Helper()
+	defer p.stayAwake()()
+	second := s.admit(p.Identity)
+	second.quiet()
+	return second
+}

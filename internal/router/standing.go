@@ -24,14 +24,12 @@ func (r *Router) Unblock(ctx context.Context, id proto.ID) error {
 // Refresh makes a change to a user's stored standing, such as a purchase or a bar, take effect on
 // their open sockets, on every node. It blocks.
 func (r *Router) Refresh(ctx context.Context, id proto.ID) error {
-	return r.shardOf(&id).lane.do(ctx, func(ctx context.Context) error { return r.refresh(ctx, id) })
-}
-
-func (r *Router) refresh(ctx context.Context, id proto.ID) error {
-	if r.opts.Remote != nil {
-		r.opts.Remote.Refresh(ctx, id)
-	}
-	return r.reloadStanding(ctx, id)
+	return r.shardOf(&id).lane.do(ctx, func(ctx context.Context) error {
+		if r.opts.Remote != nil {
+			r.opts.Remote.Refresh(ctx, id)
+		}
+		return r.reloadStanding(ctx, id)
+	})
 }
 
 // reloadStanding runs on the user's lane, so that an older reading never replaces a newer one.
