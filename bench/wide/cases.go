@@ -71,6 +71,8 @@ var corners = []corner{
 	{"backlog/10000", backlog, shape{lanes: 4, each: 10_000, size: 256}, nil},
 	{"waiting/10k", stored, shape{lanes: 64, each: 90, size: 256, waiting: 10_000}, nil},
 	{"waiting/1M", stored, shape{lanes: 64, each: 90, size: 256, waiting: 1_000_000}, nil},
+	{"waiting/10k/scattered", scattered, shape{lanes: 256, each: 90, size: 256, waiting: 10_000}, nil},
+	{"waiting/1M/scattered", scattered, shape{lanes: 256, each: 90, size: 256, waiting: 1_000_000}, nil},
 	{"expiry/1M", expiry, shape{size: 256, waiting: 1_000_000}, nil},
 
 	{"file/500KB", files, shape{lanes: 8, each: 15, size: proto.MinFile}, nil},

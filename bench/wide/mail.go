@@ -4,8 +4,8 @@ package wide
 
 import (
 	"cmp"
-	"time"
 
+	"wiltkey-relay/bench/stage"
 	"wiltkey-relay/proto/client"
 )
 
@@ -39,6 +39,19 @@ func stored(t *trial) {
 	t.fetch(users)
 }
 
+// scattered times mail of which every message has a recipient of its own, so that no two share a place
+// in any index, and then a stop, which does the indexing that the store has put off.
+func scattered(t *trial) {
+	t.crowdStore(false)
+	t.start()
+	from, envelope := t.online(identities(t.lanes)), t.envelope()
+	t.measure(step{"store", t.lanes, t.each, 1, t.size, false}, func(lane, _ int) error {
+		message := fields{"type": "SEND_MESSAGE", "recipient_id": stage.InventID().String(), "envelope": envelope}
+		return cmp.Or(from[lane].SendJSON(message), from[lane].Sync(patience), from[lane].silent())
+	})
+	t.measureStop("index+stop", t.lanes*t.each)
+}
+
 // backlog times logins that find mail waiting.
 func backlog(t *trial) {
 	users := identities(t.lanes)
@@ -60,9 +73,7 @@ func (t *trial) fetch(users []*client.Identity) {
 		p.listen(t.ctx)
 		return p.receive(t.each, envelope)
 	})
-	before, began := t.rest(), time.Now()
-	cpu := t.stop() - before
-	t.record("wipe+stop", len(users)*t.each, t.size, cpu, []time.Duration{time.Since(began)})
+	t.measureStop("wipe+stop", len(users)*t.each)
 }
 
 func logins(t *trial) {

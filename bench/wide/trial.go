@@ -147,6 +147,13 @@ func (t *trial) measure(s step, call func(lane, i int) error) {
 	t.record(s.name, len(latencies)*max(1, s.ops), s.size, t.rest()-before, latencies)
 }
 
+// measureStop times a shutdown, as a part of the ops that came before it.
+func (t *trial) measureStop(name string, ops int) {
+	before, began := t.rest(), time.Now()
+	cpu := t.stop() - before
+	t.record(name, ops, t.size, cpu, []time.Duration{time.Since(began)})
+}
+
 func (t *trial) record(name string, ops, size int, cpu time.Duration, latencies []time.Duration) {
 	if t.ctx.Err() != nil {
 		return

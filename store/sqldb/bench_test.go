@@ -67,24 +67,24 @@ func spent(t testing.TB) (cpu time.Duration, written int64) {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), written
 }
 
-// BenchmarkOffline stores 100 messages for each of 500 users, and delivers them. The figures leave
-// out what a Postgres server spends.
+// BenchmarkOffline stores 50,000 messages, in runs for one user after another, and delivers them. The
+// figures leave out what a Postgres server spends.
 func BenchmarkOffline(b *testing.B) {
-	const users, each = 500, 100
+	const total = 50_000
 	envelope := bytes.Repeat([]byte("x"), 256)
-	ids := make([]proto.ID, users)
-	for i := range ids {
-		ids[i] = user(i)
-	}
 	for name, start := range engines {
 		b.Run(name, func(b *testing.B) {
 			open := start(b)
-			for _, shape := range []struct{ run, batch, waiting int }{
-				{20, 2500, 0}, {10, 2500, 0}, {5, 2500, 0}, {10, 500, 0}, {1, 500, 0},
-				{10, 2500, 1e4}, {10, 2500, 1e6}, {1, 50, 1e4}, {1, 50, 1e6},
+			for _, shape := range []struct{ users, run, batch, waiting int }{
+				{500, 20, 2500, 0}, {500, 10, 2500, 0}, {500, 5, 2500, 0}, {500, 10, 500, 0}, {500, 1, 500, 0},
+				{500, 10, 2500, 1e4}, {500, 10, 2500, 1e6}, {500, 1, 50, 1e4}, {500, 1, 50, 1e6}, {total, 1, 50, 1e4}, {total, 1, 50, 1e6},
 			} {
-				b.Run(fmt.Sprintf("run=%d,batch=%d,waiting=%d", shape.run, shape.batch, shape.waiting), func(b *testing.B) {
-					db := open(b, Options{})
+				b.Run(fmt.Sprintf("users=%d,run=%d,batch=%d,waiting=%d", shape.users, shape.run, shape.batch, shape.waiting), func(b *testing.B) {
+					db, users, each := open(b, Options{}), shape.users, total/shape.users
+					ids := make([]proto.ID, users)
+					for i := range ids {
+						ids[i] = user(i)
+					}
 					var p postman
 					letters := make([]store.Letter, 0, shape.batch)
 					send := func(from, to proto.ID, run, batch int) {
@@ -96,7 +96,7 @@ func BenchmarkOffline(b *testing.B) {
 						}
 					}
 					for i := range shape.waiting / 10 {
-						send(user(users+i%20_000), user(users+i%19_997), 10, 2500)
+						send(user(-1-i), user(users+i), 10, 2500)
 					}
 					must(b, db.Sweep(b.Context()))
 
