@@ -67,7 +67,8 @@ func TestKeepDataFolder(t *testing.T) {
 	must(t, a.SendJSON(jsonFields{"type": "NUKE_RECIPIENT", "recipient_id": nuked.ID.String(), "nuke_envelope": keptNuke}))
 	story := a.postStory(keptStory)
 	a.leave()
-	must(t, s.signal(syscall.SIGTERM))
+	_ = s.signal(syscall.SIGKILL) // which also leaves what a clean stop would fold away
+	must(t, os.Remove(filepath.Join(s.dataDir, "control.sock")))
 
 	facts, err := json.Marshal(keptFacts{time.Now().UTC(), reader.Token, story})
 	must(t, err)

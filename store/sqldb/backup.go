@@ -174,11 +174,7 @@ func (s Snapshot) unpack(ctx context.Context, r io.Reader) error {
 	case size == 0: // which SQLite would take for a new database
 		return ErrNoBackup
 	}
-	db, err := OpenSQLite(ctx, s.path(), Options{})
-	if err != nil {
-		return err
-	}
-	return db.Close()
+	return tidySQLite(ctx, s.path())
 }
 
 // Restore replaces all that a backup holds, in one transaction, and leaves waiting mail alone. With

@@ -13,7 +13,7 @@ import (
 
 func TestEveryTableIsBackedUpOrLeftOutOnPurpose(t *testing.T) {
 	leftOut := []string{
-		"totals", "parcels", "labels", "trash", "usage", "usage_log", "bodies", "envelopes", "import_marks", // mail
+		"totals", "parcels", "labels", "trash", "usage", "usage_log", "unlabelled", "bodies", "envelopes", "import_marks", // mail
 		"stories", "reactions", // which their authors may have deleted since
 		"peers", "cargoes", "receipts", "removals", "homes", // where a bridge stands, which must not go back in time
 	}

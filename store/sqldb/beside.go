@@ -14,7 +14,7 @@ func (db *DB) Beside(ctx context.Context, letters []store.Letter) (waiting []sto
 	}
 	run := db.read
 	if db.usageLog != nil {
-		run = db.write // for the log's sake; nothing is written or synced
+		run = db.write // for the sake of what is in memory; nothing is written or synced
 	}
 	err = run(ctx, func(t tx) (err error) {
 		waiting, err = db.readBeside(t, letters)
@@ -29,8 +29,9 @@ func (db *DB) Beside(ctx context.Context, letters []store.Letter) (waiting []sto
 func (db *DB) readBeside(t tx, letters []store.Letter) ([]store.Waiting, error) {
 	var noMail bool
 	t.query(`SELECT used FROM totals WHERE (SELECT min(queue) FROM labels) IS NULL`, func(r row) error {
-		noMail = true
-		db.usedWithoutMail.Store(r.int(0))
+		if noMail = db.held.surelyEmpty(); noMail {
+			db.usedWithoutMail.Store(r.int(0))
+		}
 		return nil
 	})
 	l, bills := db.newLedger(t), make([]bill, len(letters))

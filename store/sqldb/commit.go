@@ -131,7 +131,7 @@ func (l *ledger) findPresent(intakes []*intake) error {
 			searchers = append(searchers, in)
 		}
 	}
-	if err := locate(l, searches); err != nil {
+	if err := l.locate(searches); err != nil {
 		return err
 	}
 	for i, s := range searches {

@@ -97,7 +97,7 @@ var damageCases = map[string]func(*damageRig){
 		}
 		r.sweepAfter(2*time.Hour, 69)
 		r.sweepAfter(proto.PlusHold, 0)
-		if rowsOf(r, r.db, "labels") != 0 {
+		if rowsOf(r, r.db, "labels") != 0 || !r.db.held.surelyEmpty() {
 			r.Fatal("labels are left")
 		}
 	},

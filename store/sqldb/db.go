@@ -37,7 +37,9 @@ type DB struct {
 	opts   Options
 	engine engine
 
-	usageLog *usageLog // nil on Postgres
+	// These are nil on Postgres.
+	usageLog *usageLog
+	held     *heldLabels
 
 	used            atomic.Int64
 	usedWithoutMail atomic.Int64         // what used was when no letter was last seen to wait
@@ -89,7 +91,10 @@ func (db *DB) load(t tx) error {
 
 func (db *DB) start(e engine) *DB {
 	db.engine = e
-	db.close = sync.OnceValue(func() error { return errors.Join(db.closeTrash(), db.foldUsageLog(context.Background()), e.close()) })
+	db.close = sync.OnceValue(func() error {
+		ctx := context.Background()
+		return errors.Join(db.closeTrash(), db.releaseLabels(ctx), db.foldUsageLog(ctx), e.close())
+	})
 	ctx, cancel := context.WithCancel(context.Background())
 	db.stopSweeping = cancel
 	ticker := db.opts.Clock.NewTicker(sweepEvery)

@@ -40,8 +40,8 @@ type tx interface {
 	buffer(size int) []byte
 	// wait runs what has been put off, and returns the first error.
 	wait() error
-	// onCommit calls f if the transaction is committed.
-	onCommit(f func())
+	// atEnd calls f once the transaction is committed or has failed.
+	atEnd(f func(committed bool))
 }
 
 // row is valid during the call that it is passed to, and so are its bytes. NULL reads as zero.
@@ -99,13 +99,22 @@ func notNull(value []byte) []byte {
 // outcome is the part of a tx that both engines share.
 type outcome struct {
 	err   error
-	hooks []func()
+	hooks []func(committed bool)
 }
 
-func (o *outcome) onCommit(f func()) { o.hooks = append(o.hooks, f) }
+func (o *outcome) atEnd(f func(committed bool)) { o.hooks = append(o.hooks, f) }
 
-func (o *outcome) committed() {
+func (o *outcome) end(committed bool) {
 	for _, f := range o.hooks {
-		f()
+		f(committed)
 	}
+}
+
+// onCommit calls f if the transaction is committed.
+func onCommit(t tx, f func()) {
+	t.atEnd(func(committed bool) {
+		if committed {
+			f()
+		}
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"wiltkey-relay/proto"
@@ -22,6 +23,7 @@ type cursor struct {
 	queue int64
 	now   int64
 
+	held   []label   // that are still to be listed
 	from   store.Seq // where the next round starts
 	weight int64     // of the parcels chosen so far
 	// Of this round:
@@ -37,7 +39,8 @@ func (db *DB) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, e
 		now := db.now()
 		cursors := make([]*cursor, len(queries))
 		for i := range queries {
-			cursors[i] = &cursor{Query: &queries[i], db: db, page: &pages[i], queue: db.queueOf(queries[i].Recipient), now: now}
+			queue := db.queueOf(queries[i].Recipient)
+			cursors[i] = &cursor{Query: &queries[i], db: db, page: &pages[i], queue: queue, now: now, held: db.held.of(accountKey(queue))}
 		}
 		for len(cursors) > 0 {
 			if err := fetchRound(t, cursors); err != nil {
@@ -56,12 +59,16 @@ func (db *DB) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, e
 func fetchRound(t tx, cursors []*cursor) error {
 	for _, c := range cursors {
 		c.listed, c.chosen, c.stopped = 0, nil, false
-		t.query(selectLabels+`WHERE queue = $1 AND first_seq >= $2 ORDER BY first_seq LIMIT 256`, c.choose, c.queue, int64(c.from))
+		t.query(`SELECT parcel, first_seq, last_seq, kind, weight, expires FROM labels
+			WHERE queue = $1 AND first_seq >= $2 ORDER BY first_seq LIMIT 256`, c.list, c.queue, int64(c.from))
 	}
 	if err := t.wait(); err != nil {
 		return err
 	}
 	for _, c := range cursors {
+		if c.listed < labelsPerRound {
+			c.listHeld(math.MaxInt64)
+		}
 		for _, id := range c.chosen {
 			openParcel(t, id, c.take)
 		}
@@ -77,9 +84,31 @@ func (c *cursor) skips(seq store.Seq) bool {
 	return skipped
 }
 
-func (c *cursor) choose(r row) error {
+// list takes the next row of labels, and the held labels that belong before it.
+func (c *cursor) list(r row) error {
 	p := labelOf(r)
 	c.listed++
+	if c.listHeld(p.first); !c.stopped {
+		c.choose(&p)
+	}
+	if c.stopped {
+		return errEnough
+	}
+	return nil
+}
+
+func (c *cursor) listHeld(before store.Seq) {
+	for !c.stopped && len(c.held) > 0 && c.held[0].first < before {
+		if c.held[0].first >= c.from { // or else it has become a row, which was listed
+			c.choose(&c.held[0])
+		}
+		if !c.stopped {
+			c.held = c.held[1:]
+		}
+	}
+}
+
+func (c *cursor) choose(p *label) {
 	c.from = p.first + 1
 	firstIsDue := p.expires > c.now && !c.skips(p.first)
 	single := p.first == p.last
@@ -89,12 +118,10 @@ func (c *cursor) choose(r row) error {
 	case single && !firstIsDue:
 	case firstIsDue && c.weight > 0 && (room <= 0 || single && p.weight > room):
 		c.from, c.stopped = p.first, true
-		return errEnough
 	default:
 		c.chosen = append(c.chosen, p.id)
 		c.weight += p.weight
 	}
-	return nil
 }
 
 func (c *cursor) take(recipient proto.ID, letters []byte) {
@@ -179,8 +206,10 @@ func inOrder(letters []store.Letter) []store.Letter {
 // HasNotifiable implements store.Mail.
 func (db *DB) HasNotifiable(ctx context.Context, recipient proto.ID) (waiting bool, err error) {
 	err = db.read(ctx, func(t tx) error {
-		t.query(`SELECT 1 FROM labels WHERE queue = $1 AND notifiable_until > $2 LIMIT 1`,
-			found(&waiting), db.queueOf(recipient), db.now())
+		queue, now := db.queueOf(recipient), db.now()
+		if waiting = slices.ContainsFunc(db.held.of(accountKey(queue)), func(p label) bool { return p.notifiableUntil > now }); !waiting {
+			t.query(`SELECT 1 FROM labels WHERE queue = $1 AND notifiable_until > $2 LIMIT 1`, found(&waiting), queue, now)
+		}
 		return nil
 	})
 	return waiting, err

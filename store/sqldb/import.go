@@ -56,7 +56,7 @@ func (db *DB) Import(ctx context.Context, arrivals []Arrival) (outcomes []error,
 		if err := t.wait(); err != nil {
 			return err
 		}
-		within := &DB{opts: db.opts, engine: nested{db.engine, t}, usageLog: db.usageLog}
+		within := &DB{opts: db.opts, engine: nested{db.engine, t}, usageLog: db.usageLog, held: db.held}
 		within.salt.Store(db.salt.Load())
 		var letters []store.Letter
 		for i, a := range arrivals {
@@ -73,7 +73,7 @@ func (db *DB) Import(ctx context.Context, arrivals []Arrival) (outcomes []error,
 			}
 		}
 		err := within.withLedger(ctx, func(l *ledger) error { return l.importLetters(letters) })
-		t.onCommit(func() { db.used.Store(within.Used()) })
+		onCommit(t, func() { db.used.Store(within.Used()) })
 		return err
 	})
 	return outcomes, err

@@ -14,7 +14,8 @@ type ledger struct {
 	tx
 	db              *DB
 	salt            *salt
-	log             *usageLog // nil on Postgres
+	log             *usageLog   // nil on Postgres
+	held            *heldLabels // nil on Postgres
 	now, maxStorage int64
 	mayTrash        bool
 
@@ -31,7 +32,8 @@ type totals struct{ used, lastSeq, lastParcel, trash int64 }
 
 func (db *DB) newLedger(t tx) *ledger {
 	return &ledger{
-		tx: t, db: db, salt: db.salt.Load(), log: db.usageLog, now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
+		tx: t, db: db, salt: db.salt.Load(), log: db.usageLog, held: db.held,
+		now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
 		accounts: map[accountKey]*account{}, bodies: map[store.BodyID]*body{},
 	}
 }
@@ -48,7 +50,7 @@ func (db *DB) withLedger(ctx context.Context, work func(*ledger) error) error {
 		if err := work(l); err != nil {
 			return err
 		}
-		t.onCommit(func() { db.used.Store(l.totals.used) })
+		onCommit(t, func() { db.used.Store(l.totals.used) })
 		return l.save()
 	})
 }
@@ -96,16 +98,17 @@ func (l *ledger) account(key accountKey) *account {
 
 // load reads the accounts and bodies that have been named since the last time.
 func (l *ledger) load() error {
-	var logged map[accountKey]balance
 	if l.log != nil && l.unreadAccounts < len(l.accountsInOrder) {
 		if err := l.log.catchUp(l); err != nil {
 			return err
 		}
-		logged = l.log.balances
 	}
 	for _, a := range l.accountsInOrder[l.unreadAccounts:] {
 		var known bool
-		if a.stored, known = logged[a.key]; !known {
+		if l.log != nil {
+			a.stored, known = l.log.get(a.key)
+		}
+		if !known {
 			a.stored.read(l, a.key)
 		}
 	}
@@ -127,6 +130,7 @@ func (l *ledger) save() error {
 		return err
 	}
 	l.saveAccounts()
+	l.held.save(l, l.totals.lastParcel)
 	if l.totals != l.totalsRead {
 		l.exec(`UPDATE totals SET used = $1, last_seq = $2, last_parcel = $3, trash = $4`,
 			l.totals.used, l.totals.lastSeq, l.totals.lastParcel, l.totals.trash)

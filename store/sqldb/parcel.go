@@ -2,7 +2,6 @@ package sqldb
 
 import (
 	"encoding/binary"
-	"math"
 
 	"github.com/google/uuid"
 
@@ -19,34 +18,6 @@ func sharesEnvelope(letter *store.Letter) bool {
 	return letter.Kind == store.Message && letter.Body != uuid.Nil
 }
 
-// label describes a parcel, so that a queue can be searched without touching its letters.
-type label struct {
-	id              int64
-	first, last     store.Seq
-	kind            store.Kind
-	weight          int64
-	expires         int64 // when the first letter does
-	notifiableUntil int64
-}
-
-const selectLabels = `SELECT parcel, first_seq, last_seq, kind, weight, expires FROM labels `
-
-func labelOf(r row) label {
-	return label{
-		id: r.int(0), first: store.Seq(r.int(1)), last: store.Seq(r.int(2)),
-		kind: store.Kind(r.int(3)), weight: r.int(4), expires: r.int(5),
-	}
-}
-
-func (p *label) attach(t tx, queue accountKey) {
-	t.exec(`INSERT INTO labels VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-		int64(queue), int64(p.first), p.id, int64(p.last), int64(p.kind), p.weight, p.expires, p.notifiableUntil)
-}
-
-func (p *label) detach(t tx, queue accountKey) {
-	t.exec(`DELETE FROM labels WHERE queue = $1 AND first_seq = $2 AND parcel = $3`, int64(queue), int64(p.first), p.id)
-}
-
 // parcel is a row being put together, from letters in ascending order.
 type parcel struct {
 	label
@@ -59,18 +30,6 @@ func weightInParcel(letter *store.Letter) int64 {
 		return int64(letter.Weight()-len(letter.Envelope)) + letter.Size
 	}
 	return int64(letter.Weight())
-}
-
-func (p *label) describe(letter *store.Letter) {
-	if p.weight == 0 {
-		p.first, p.kind, p.expires = letter.Seq, letter.Kind, math.MaxInt64
-	}
-	p.last = letter.Seq
-	p.weight += weightInParcel(letter)
-	p.expires = min(p.expires, letter.Expires)
-	if letter.Notifiable() {
-		p.notifiableUntil = max(p.notifiableUntil, letter.Expires)
-	}
 }
 
 func (p *parcel) add(letter *store.Letter) {
@@ -101,7 +60,7 @@ func (l *ledger) insertParcels(queue accountKey, letters []*store.Letter) {
 
 		l.totals.lastParcel++
 		p.id = l.totals.lastParcel
-		p.attach(l, queue)
+		l.attach(queue, p.label)
 		l.exec(`INSERT INTO parcels (id, queue, first_seq, kind, weight, expires, tag, recipient, letters)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
 			p.id, int64(queue), int64(p.first), int64(p.kind), p.weight, p.expires, l.tagOf(queue, first), first.Recipient[:], p.letters)

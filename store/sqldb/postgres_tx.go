@@ -20,13 +20,11 @@ type postgresTx struct {
 // readPostgres runs work without a transaction, which saves a round trip.
 func readPostgres(ctx context.Context, conn *pgx.Conn, work func(tx) error) error {
 	t := &postgresTx{ctx: ctx, conn: conn, batch: new(pgx.Batch)}
-	if err := work(t); err != nil {
-		return err
-	}
-	err := t.wait()
+	err := work(t)
 	if err == nil {
-		t.committed()
+		err = t.wait()
 	}
+	t.end(err == nil)
 	return err
 }
 

@@ -10,6 +10,9 @@ import (
 
 // Recipients implements store.Queues. It opens one parcel of each queue.
 func (db *DB) Recipients(ctx context.Context, visit func([]proto.ID) error) error {
+	if err := db.heldRecipients(ctx, visit); err != nil { // first, since labels move from there to the table
+		return err
+	}
 	for after := int64(math.MinInt64); ; {
 		var ids []proto.ID
 		last := after
@@ -27,6 +30,31 @@ func (db *DB) Recipients(ctx context.Context, visit func([]proto.ID) error) erro
 		}
 		after = last
 	}
+}
+
+func (db *DB) heldRecipients(ctx context.Context, visit func([]proto.ID) error) error {
+	for sector := 0; db.held != nil && sector < sectors; sector++ {
+		queues := db.held.inSector(uint8(sector))
+		if len(queues) == 0 {
+			continue
+		}
+		var ids []proto.ID
+		err := db.read(ctx, func(t tx) error {
+			for _, labels := range queues {
+				for i, n := 0, len(ids); i < len(labels) && len(ids) == n; i++ { // A parcel may have gone meanwhile.
+					t.query(`SELECT recipient FROM parcels WHERE id = $1`, idsInto(&ids), labels[i].id)
+				}
+			}
+			return nil
+		})
+		if err == nil && len(ids) > 0 {
+			err = visit(ids)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Inlines implements store.Inlines.

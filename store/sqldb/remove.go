@@ -22,18 +22,25 @@ func (s *search) wants(letter *store.Letter) bool {
 	return wanted && letter.Recipient == s.recipient
 }
 
+func (s *search) consider(parcel int64, first, last store.Seq) {
+	if i, _ := slices.BinarySearch(s.seqs, first); i < len(s.seqs) && s.seqs[i] <= last {
+		s.parcels = append(s.parcels, parcel)
+	}
+}
+
 // locate finds for each search the parcels that may hold its letters.
-func locate(t tx, searches []*search) error {
+func (l *ledger) locate(searches []*search) error {
 	for _, s := range searches {
 		slices.Sort(s.seqs)
-		t.query(`SELECT parcel, first_seq, last_seq FROM labels WHERE queue = $1 AND first_seq <= $2 AND last_seq >= $3`, func(r row) error {
-			if i, _ := slices.BinarySearch(s.seqs, store.Seq(r.int(1))); s.seqs[i] <= store.Seq(r.int(2)) {
-				s.parcels = append(s.parcels, r.int(0))
-			}
+		for _, p := range l.held.current(s.queue) {
+			s.consider(p.id, p.first, p.last)
+		}
+		l.query(`SELECT parcel, first_seq, last_seq FROM labels WHERE queue = $1 AND first_seq <= $2 AND last_seq >= $3`, func(r row) error {
+			s.consider(r.int(0), store.Seq(r.int(1)), store.Seq(r.int(2)))
 			return nil
 		}, int64(s.queue), int64(s.seqs[len(s.seqs)-1]), int64(s.seqs[0]))
 	}
-	return t.wait()
+	return l.wait()
 }
 
 func (l *ledger) remove(removals []store.Removal) error {
@@ -51,7 +58,7 @@ func (l *ledger) remove(removals []store.Removal) error {
 		}
 		s.seqs = append(s.seqs, removal.Seqs...)
 	}
-	if err := locate(l, searches); err != nil {
+	if err := l.locate(searches); err != nil {
 		return err
 	}
 	var cuts []cut
@@ -124,18 +131,14 @@ func (r *remainder) save(l *ledger) {
 	if r.unreadable != nil {
 		l.setAside(r.was.id, r.unreadable)
 	}
-	if r.was.weight == 0 { // No letter tells where the label is.
-		l.exec(`DELETE FROM labels WHERE queue = $1 AND parcel = $2`, int64(r.queue), r.was.id)
+	l.relabel(r.queue, r.was, r.kept.label)
+	switch p := &r.kept; {
+	case r.was.weight == 0:
 		deleteParcel(l, r.was.id)
-		return
-	}
-	r.was.detach(l, r.queue)
-	p := &r.kept
-	if len(p.letters) == 0 {
+	case p.weight == 0:
 		l.discard(r.was)
-		return
+	default:
+		l.exec(`UPDATE parcels SET first_seq = $2, weight = $3, expires = $4, letters = $5 WHERE id = $1`,
+			p.id, int64(p.first), p.weight, p.expires, p.letters)
 	}
-	p.attach(l, r.queue)
-	l.exec(`UPDATE parcels SET first_seq = $2, weight = $3, expires = $4, letters = $5 WHERE id = $1`,
-		p.id, int64(p.first), p.weight, p.expires, p.letters)
 }

@@ -31,9 +31,7 @@ func (c *sqliteConn) transact(begin statement, work func(tx) error) error {
 		}
 	}
 	c.exec("COMMIT")
-	if c.err == nil {
-		c.committed()
-	} else if !c.GetAutocommit() {
+	if c.end(c.err == nil); c.err != nil && !c.GetAutocommit() {
 		c.err = errors.Join(c.err, c.Exec("ROLLBACK"))
 	}
 	return c.err

@@ -31,15 +31,18 @@ const (
 // ErrDamaged refuses a file that is not, or is no longer, a database of the relay.
 var ErrDamaged = errors.New("the file is damaged or is not a relay's database, and was left as it is")
 
-// OpenSQLite opens the database at path, which it makes if there is none.
+// OpenSQLite opens the database at path, which it makes if there is none. Part of the mail's index is
+// in memory, so the caller must keep others from opening the same file.
 func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
 	db := newDB(opts)
+	db.usageLog, db.held = new(usageLog), new(heldLabels)
 	e := &sqliteEngine{
 		readers: make(chan *sqliteConn, sqliteReaders),
 		writer:  make(chan *sqliteConn, 1),
 		closed:  make(chan struct{}),
 	}
-	if err := e.open(ctx, path, db.load); err != nil {
+	load := func(t tx) error { return errors.Join(db.load(t), db.recoverLabels(t)) }
+	if err := e.open(ctx, path, load); err != nil {
 		for _, conns := range []chan *sqliteConn{e.readers, e.writer} {
 			for len(conns) > 0 {
 				_ = (<-conns).close() // the first error is the one to tell
@@ -51,8 +54,18 @@ func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
 		return nil, fmt.Errorf("cannot open the database %s: %w", path, err)
 	}
 	db.mayTrash.Store(true)
-	db.usageLog = new(usageLog)
-	return db.start(e), nil
+	// The rota starts afresh, so repeated crashes would pile labels up. If this fails they stay held.
+	_ = db.start(e).releaseLabels(ctx)
+	return db, nil
+}
+
+// tidySQLite checks and migrates a database, and finishes what a crash has left undone.
+func tidySQLite(ctx context.Context, path string) error {
+	db, err := OpenSQLite(ctx, path, Options{})
+	if err != nil {
+		return err
+	}
+	return db.Close()
 }
 
 func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) error) error {

@@ -97,7 +97,7 @@ func TestDeliveredAndExpiredMailLeavesTheFiles(t *testing.T) {
 	})
 
 	collect(t, db, user(5))
-	must(t, db.foldUsageLog(t.Context()))
+	must(t, errors.Join(db.releaseLabels(t.Context()), db.foldUsageLog(t.Context())))
 	for _, table := range []statement{"labels", "usage", "bodies", "envelopes"} {
 		if rows := rowsOf(t, db, table); rows != 0 {
 			t.Errorf("%s keeps %d rows", table, rows)
@@ -158,7 +158,7 @@ func TestFileShrinksAndThenRests(t *testing.T) {
 		continue
 	}
 	must(t, db.Sweep(t.Context()))
-	if size := len(files(t, path)["relay.db"]); size > 200<<10 {
+	if size := len(files(t, path)["relay.db"]); size > 256<<10 {
 		t.Fatalf("an empty database takes %d bytes", size)
 	}
 

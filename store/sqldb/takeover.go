@@ -14,7 +14,7 @@ import (
 )
 
 // bookkeeping is the tables that have rows in a database which no user has touched.
-var bookkeeping = []string{"totals", "usage_log", "secrets", "import_receipts", "peers"}
+var bookkeeping = []string{"totals", "usage_log", "unlabelled", "secrets", "import_receipts", "peers"}
 
 // ErrBothInUse refuses to put one relay's data over another's.
 var ErrBothInUse = errors.New("both databases hold users' data")
@@ -31,13 +31,10 @@ func (db *DB) TakeOver(ctx context.Context, path string, copied func(Table)) (re
 	}
 	db.stopSweeping()
 	db.sweeper.Wait()
+	if err := tidySQLite(ctx, path); err != nil {
+		return nil, err
+	}
 	err = withSQLiteFile(ctx, path, func(c *sqliteConn) error {
-		if err := migrateSQLite(c); err != nil {
-			return err
-		}
-		if err := c.transact("BEGIN IMMEDIATE", new(usageLog).empty); err != nil { // which a crash leaves, and Postgres does not read
-			return err
-		}
 		tables, err := c.tables()
 		if err != nil {
 			return err

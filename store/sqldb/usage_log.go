@@ -9,41 +9,66 @@ import (
 	"slices"
 )
 
-// The accounts of one commit lie all over usage. In a large table each has a page to itself, and
-// SQLite writes a page whole. So a commit appends the new balances to usage_log as one row, and they
-// are folded into usage later, when many share a page and most have changed many times.
-//
-// The log is folded at each sweep, and by the commit that would take it past one of these.
+// A commit appends its new balances to usage_log as one row, and a rota folds them into usage. Each
+// sweep folds all, since the log tells of mail that has gone.
 const (
-	maxLoggedAccounts = 4 << 10  // bounds the memory, and how long a fold holds up other commits
-	maxLoggedEntries  = 64 << 10 // bounds the work of reading the log again
+	// loggedRound is the entries of one round of the rota, and so the length of the log. About half of
+	// them are in memory: 3 MB, if no account repeats.
+	loggedRound = 128 << 10
+	// A sweep folds so many accounts in one transaction. It takes more a few sectors at a time.
+	foldedAtOnce, sectorsAtOnce = 4 << 10, 8
 )
 
 var errDamagedLog = errors.New("a row of usage_log is damaged")
 
-// usageLog is what the table holds. It is changed ahead of the commit, and belongs to whoever holds
-// the writer.
+// usageLog is what the table holds and usage may lack. It is changed ahead of the commit, and belongs
+// to whoever holds the writer.
 type usageLog struct {
-	// stamp is that of the last row, or 0. After a rollback, or a commit of another process, the
-	// table has another.
-	stamp    int64
-	entries  int
-	balances map[accountKey]balance
+	// Of the last row, or 0. After a rollback the table has another stamp.
+	id, stamp int64
+	balances  [sectors]map[accountKey]balance
+	rota      rota // by the id of rows
 }
 
-// catchUp reads the table again, unless it is as it was left.
+func (u *usageLog) get(key accountKey) (b balance, logged bool) {
+	b, logged = u.balances[key.sector()][key]
+	return b, logged
+}
+
+func (u *usageLog) set(key accountKey, b balance) {
+	sector := &u.balances[key.sector()]
+	if *sector == nil {
+		*sector = map[accountKey]balance{}
+	}
+	(*sector)[key] = b
+}
+
+func (u *usageLog) accounts() (n int) {
+	for _, sector := range u.balances {
+		n += len(sector)
+	}
+	return n
+}
+
+// catchUp reads the table again, unless it is as it was left. Entries that were folded do no harm:
+// rows leave oldest first, so an account's latest is never older than its row in usage.
 func (u *usageLog) catchUp(t tx) error {
 	var stamp int64
 	t.query(`SELECT stamp FROM usage_log ORDER BY id DESC LIMIT 1`, intInto(&stamp))
 	if err := t.wait(); err != nil || stamp == u.stamp {
 		return err
 	}
-	read := usageLog{stamp: stamp, balances: map[accountKey]balance{}}
-	t.query(`SELECT entries FROM usage_log ORDER BY id`, func(r row) error { return read.replay(r.bytes(0)) })
+	read := &usageLog{stamp: stamp}
+	read.rota.owed = -loggedRound // A new rota frees no row for a round, so a longer log hurries it.
+	t.query(`SELECT id, entries FROM usage_log ORDER BY id`, func(r row) error {
+		read.id = r.int(0)
+		return read.replay(r.bytes(1))
+	})
 	if err := t.wait(); err != nil {
 		return err
 	}
-	*u = read
+	read.rota.owed = max(read.rota.owed, 0)
+	*u = *read
 	return nil
 }
 
@@ -57,7 +82,7 @@ func appendEntry(entries []byte, key accountKey, b balance) []byte {
 }
 
 func (u *usageLog) replay(entries []byte) error {
-	for ; len(entries) > 0; u.entries++ {
+	for ; len(entries) > 0; u.rota.owed++ {
 		if len(entries) < 8 {
 			return errDamagedLog
 		}
@@ -71,7 +96,7 @@ func (u *usageLog) replay(entries []byte) error {
 			}
 			entries = entries[n:]
 		}
-		u.balances[key] = b
+		u.set(key, b)
 	}
 	return nil
 }
@@ -79,53 +104,63 @@ func (u *usageLog) replay(entries []byte) error {
 // record stores the balances of those accounts that were touched. The log must have caught up.
 func (u *usageLog) record(t tx, accounts []*account) {
 	const usualEntry = 24
-	if u.balances == nil {
-		u.balances = map[accountKey]balance{}
-	}
+	var n int64
 	entries := t.buffer(usualEntry * len(accounts))
 	for _, a := range accounts {
 		if a.touched {
 			b := a.balance()
-			entries, u.balances[a.key] = appendEntry(entries, a.key, b), b
-			u.entries++
+			u.set(a.key, b)
+			entries, n = appendEntry(entries, a.key, b), n+1
 		}
 	}
-	if len(entries) == 0 {
-		return
-	}
-	u.stamp = rand.Int64() | 1 // before any statement, which may panic
-	if len(u.balances) > maxLoggedAccounts || u.entries > maxLoggedEntries {
-		u.fold(t)
-	} else {
-		t.exec(`INSERT INTO usage_log VALUES (NULL, $1, $2)`, u.stamp, entries)
+	if n > 0 {
+		u.advance(t, entries, u.rota.due(n, loggedRound))
 	}
 }
 
-// fold empties the log into usage. The log must have caught up.
-func (u *usageLog) fold(t tx) {
-	if len(u.balances) == 0 {
+// advance appends a row, and gives some sectors their turn. Even an empty row is needed, for its stamp.
+func (u *usageLog) advance(t tx, entries []byte, turns int) {
+	u.id, u.stamp = u.id+1, rand.Int64()|1 // before any statement, which may panic
+	t.exec(`INSERT INTO usage_log VALUES ($1, $2, $3)`, u.id, u.stamp, entries)
+	if turns == 0 {
 		return
 	}
-	for _, key := range slices.Sorted(maps.Keys(u.balances)) {
-		u.balances[key].write(t, key)
+	for range turns {
+		sector := &u.balances[u.rota.turn(u.id)]
+		for _, key := range slices.Sorted(maps.Keys(*sector)) {
+			(*sector)[key].write(t, key)
+		}
+		*sector = nil
+	}
+	if u.accounts() > 0 {
+		t.exec(`DELETE FROM usage_log WHERE id <= $1`, u.rota.written())
+		return
 	}
 	t.exec(`DELETE FROM usage_log`)
 	*u = usageLog{}
 }
 
-// empty folds the log, whoever has written it.
-func (u *usageLog) empty(t tx) error {
-	err := u.catchUp(t)
-	if err == nil {
-		u.fold(t)
+// fold empties the log into usage, or if it is long and may be taken in parts, folds a part.
+func (u *usageLog) fold(t tx, inParts bool) (more bool, err error) {
+	if err := u.catchUp(t); err != nil || u.stamp == 0 {
+		return false, err
 	}
-	return err
+	turns := sectors
+	if inParts && u.accounts() > foldedAtOnce {
+		turns = sectorsAtOnce
+	}
+	u.advance(t, []byte{}, turns)
+	return u.stamp != 0, nil
 }
 
-// foldUsageLog takes the accounts of deleted mail out of the log.
-func (db *DB) foldUsageLog(ctx context.Context) error {
-	if db.usageLog == nil {
-		return nil
+// foldUsageLog takes the accounts of deleted mail out of the log. Commits pass between its parts,
+// and after a round it takes what they have brought at once.
+func (db *DB) foldUsageLog(ctx context.Context) (err error) {
+	for turns, more := 0, db.usageLog != nil; more && err == nil; turns += sectorsAtOnce {
+		err = db.write(ctx, func(t tx) (err error) {
+			more, err = db.usageLog.fold(t, turns < sectors)
+			return err
+		})
 	}
-	return db.write(ctx, db.usageLog.empty)
+	return err
 }

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -10,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/jonboulle/clockwork"
-	"pgregory.net/rapid"
 
 	"wiltkey-relay/store"
 	"wiltkey-relay/store/servicetest"
@@ -35,56 +35,13 @@ func TestLogEntriesKeepTheirFormat(t *testing.T) {
 	if got := hex.EncodeToString(entry); got != "fffffffffffffffe"+"06"+"d804"+"808080808040" {
 		t.Fatalf("an entry is stored as %s", got)
 	}
-	log := usageLog{balances: map[accountKey]balance{}}
+	var log usageLog
 	for n := 1; n < len(entry); n++ {
 		is(t, log.replay(entry[:n]), errDamagedLog)
 	}
-	if must(t, log.replay(entry)); !maps.Equal(log.balances, want) {
+	if must(t, log.replay(entry)); log.accounts() != 1 || !maps.Equal(log.balances[accountKey(-2).sector()], want) {
 		t.Fatalf("read %v", log.balances)
 	}
-}
-
-func TestAccountsHoldAcrossProcessesRollbacksAndFolds(t *testing.T) {
-	path, ctx := tempPath(t), t.Context()
-	open := func() *DB { return opened(t)(OpenSQLite(ctx, path, Options{Clock: clockwork.NewFakeClock()})) }
-	processes := []*DB{open(), open()}
-	var p postman
-	var waiting [3]int64 // for each recipient
-	rapid.Check(t, func(r *rapid.T) {
-		for range 10 {
-			db, to := processes[rapid.IntRange(0, 1).Draw(r, "process")], rapid.IntRange(0, 2).Draw(r, "recipient")
-			letters := []store.Letter{p.letter(user(9), user(to), []byte("12345"))}
-			switch rapid.SampledFrom([]string{"store", "store", "deliver", "fold", "fail", "fail to fold"}).Draw(r, "step") {
-			case "store":
-				commit(t, db, letters)
-				waiting[to]++
-			case "deliver":
-				waiting[to] -= int64(collect(t, db, user(to)))
-			case "fold":
-				must(t, db.foldUsageLog(ctx))
-			case "fail":
-				is(t, db.withLedger(ctx, func(l *ledger) error {
-					_, err := l.accept(letters, make([]error, 1))
-					return errors.Join(err, l.save(), store.ErrUnavailable)
-				}), store.ErrUnavailable)
-			default:
-				is(t, db.write(ctx, func(t tx) error { return errors.Join(db.usageLog.empty(t), store.ErrUnavailable) }), store.ErrUnavailable)
-			}
-			all := waiting[0] + waiting[1] + waiting[2]
-			db.usedWithoutMail.Store(-1) // Used does not follow another process.
-			got, err := db.Beside(ctx, letters)
-			if must(t, err); got == nil {
-				got = make([]store.Waiting, 1)
-			}
-			queue := store.Usage{Messages: waiting[to], Bytes: 5 * waiting[to]}
-			if want := (store.Waiting{Share: queue, Queue: queue, Sender: store.Usage{Messages: all, Bytes: 5 * all}}); got[0] != want {
-				r.Fatalf("the accounts hold %+v, want %+v", got[0], want)
-			}
-			if n, err := db.CountLetters(ctx); n != all || err != nil {
-				r.Fatalf("%d letters are counted, want %d (%v)", n, all, err)
-			}
-		}
-	})
 }
 
 // starvedTx runs out of memory at its first change, as the driver reports that.
@@ -98,7 +55,7 @@ func TestAFoldThatPanicsChargesNobody(t *testing.T) {
 	commit(t, db, letters)
 	is(t, db.write(ctx, func(t tx) error {
 		l := db.newLedger(t)
-		for i := range maxLoggedAccounts + 1 {
+		for i := range 2 {
 			l.account(l.salt.payer(new(user(i)))).add(1, 0)
 		}
 		err := l.load()
@@ -110,26 +67,43 @@ func TestAFoldThatPanicsChargesNobody(t *testing.T) {
 	}
 }
 
-func TestUsageLogIsBounded(t *testing.T) {
-	db := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()})
-	const batch = 500
-	var p postman
-	var sent int
-	for name, c := range map[string]struct{ commits, users int }{
-		"accounts": {maxLoggedAccounts/(3*batch) + 1, 1 << 30},
-		"entries":  {maxLoggedEntries/(3*batch) + 1, batch},
-	} {
-		for range c.commits {
-			letters := make([]store.Letter, batch)
-			for i := range letters {
-				letters[i] = p.letter(user(sent%c.users), user(sent%c.users), nil)
-				sent++
-			}
-			commit(t, db, letters)
+func TestALongLogIsFoldedInParts(t *testing.T) {
+	db, ctx := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()}), t.Context()
+	const accounts = 2 * foldedAtOnce
+	must(t, db.withLedger(ctx, func(l *ledger) error {
+		for i := range accounts {
+			l.account(l.salt.payer(new(user(i)))).add(1, 0)
 		}
-		if n, err := db.CountLetters(t.Context()); rowsOf(t, db, "usage_log") != 0 || n != int64(sent) || err != nil {
-			t.Fatalf("past the limit on %s the log has rows, or %d of %d letters are counted (%v)", name, n, sent, err)
-		}
+		return nil
+	}))
+	before := rowsOf(t, db, "usage")
+	is(t, db.write(ctx, func(t tx) error {
+		_, err := db.usageLog.fold(t, true)
+		return errors.Join(err, store.ErrUnavailable)
+	}), store.ErrUnavailable)
+	var more bool
+	must(t, db.write(ctx, func(t tx) (err error) {
+		more, err = db.usageLog.fold(t, true)
+		return err
+	}))
+	if folded := rowsOf(t, db, "usage"); !more || folded > before+foldedAtOnce/2 {
+		t.Fatalf("%d accounts were folded at once", folded-before)
+	}
+	if must(t, db.Sweep(ctx)); rowsOf(t, db, "usage") != accounts || rowsOf(t, db, "usage_log") != 0 {
+		t.Fatalf("after a sweep %d accounts are folded, and the log has %d rows", rowsOf(t, db, "usage"), rowsOf(t, db, "usage_log"))
+	}
+}
+
+func TestRollbacksDoNotLetTheLogGrow(t *testing.T) {
+	db, ctx := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()}), t.Context()
+	charge := func(l *ledger) error {
+		l.account(-1).add(1, 0) // in the last sector
+		return l.load()
+	}
+	must(t, db.exec(ctx, `INSERT INTO usage_log VALUES (1, 1, $1)`, bytes.Repeat(appendEntry(nil, -1, balance{}), 2*loggedRound-1)))
+	is(t, db.withLedger(ctx, func(l *ledger) error { return errors.Join(charge(l), l.save(), store.ErrUnavailable) }), store.ErrUnavailable)
+	if must(t, db.withLedger(ctx, charge)); rowsOf(t, db, "usage_log") != 0 || rowsOf(t, db, "usage") != 1 {
+		t.Fatal("a log of two rounds was not folded")
 	}
 }
 

@@ -43,12 +43,14 @@ func (db *DB) CountLetters(ctx context.Context) (int64, error) {
 		var log usageLog
 		t.query(`SELECT CAST(sum(messages) AS BIGINT) FROM usage`, intInto(&n))
 		err := log.catchUp(t)
-		for key, logged := range log.balances {
-			n += logged.Messages
-			t.query(`SELECT messages FROM usage WHERE account = $1`, func(r row) error {
-				n -= r.int(0)
-				return nil
-			}, int64(key))
+		for _, sector := range log.balances {
+			for key, logged := range sector {
+				n += logged.Messages
+				t.query(`SELECT messages FROM usage WHERE account = $1`, func(r row) error {
+					n -= r.int(0)
+					return nil
+				}, int64(key))
+			}
 		}
 		return err
 	})
