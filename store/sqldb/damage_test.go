@@ -73,6 +73,19 @@ var damageCases = map[string]func(*damageRig){
 		r.sweepAfter(proto.PlusHold-time.Second, 1)
 		r.sweepAfter(time.Second, 0)
 	},
+	"a repeat of a damaged letter is delivered in its place": func(r *damageRig) {
+		letters := []store.Letter{r.text(1), r.text(1)}
+		commit(r, r.db, letters[:1])
+		must(r, r.db.releaseLabels(r.Context()))
+		damage(r.T, r.db, &letters[0])
+		commit(r, r.db, letters) // Two parcels now start at one Seq.
+		for range 2 {
+			if all, first := seqsOf(r, r.db, user(1), 1<<20), seqsOf(r, r.db, user(1), 1); len(all) != 2 || !slices.Equal(first, all[:1]) {
+				r.Fatalf("a large page has %v, and a small one %v", all, first)
+			}
+			must(r, r.db.releaseLabels(r.Context()))
+		}
+	},
 	"a letter in front of the damage outlives a removal": func(r *damageRig) {
 		parcel := []store.Letter{r.text(1), r.text(1), r.text(1)}
 		commit(r, r.db, parcel)

@@ -99,16 +99,16 @@ func (c *cursor) list(r row) error {
 
 func (c *cursor) listHeld(before store.Seq) {
 	for !c.stopped && len(c.held) > 0 && c.held[0].first < before {
-		if c.held[0].first >= c.from { // or else it has become a row, which was listed
-			c.choose(&c.held[0])
-		}
-		if !c.stopped {
+		if c.choose(&c.held[0]); !c.stopped {
 			c.held = c.held[1:]
 		}
 	}
 }
 
 func (c *cursor) choose(p *label) {
+	// Two labels start at one Seq if a held one has become a row meanwhile, or a damaged letter was stored
+	// again. A round that stopped between them would begin with both again.
+	mayStop := c.weight > 0 && p.first >= c.from
 	c.from = p.first + 1
 	firstIsDue := p.expires > c.now && !c.skips(p.first)
 	single := p.first == p.last
@@ -116,7 +116,7 @@ func (c *cursor) choose(p *label) {
 	case p.kind == store.Inline:
 		c.page.HasInline = c.page.HasInline || p.expires > c.now
 	case single && !firstIsDue:
-	case firstIsDue && c.weight > 0 && (room <= 0 || single && p.weight > room):
+	case firstIsDue && mayStop && (room <= 0 || single && p.weight > room):
 		c.from, c.stopped = p.first, true
 	default:
 		c.chosen = append(c.chosen, p.id)
@@ -192,7 +192,7 @@ func (c *cursor) finish() bool {
 	return true
 }
 
-// inOrder sorts letters, and drops the repeats that come of a parcel rewritten between two rounds.
+// inOrder sorts letters, and drops the repeats that come of a parcel whose label changed meanwhile.
 func inOrder(letters []store.Letter) []store.Letter {
 	for i := 1; i < len(letters); i++ {
 		if letters[i-1].Seq >= letters[i].Seq {

@@ -23,7 +23,8 @@ const (
 // since a label can be made again from its parcel. The nil one, which Postgres has, holds none.
 //
 // Readers use of and inSector, before their first statement: a label that leaves afterwards is then in
-// their snapshot. All else is for whoever holds the writer.
+// their snapshot. They may miss what a commit adds meanwhile and yet see what it removes, as on Postgres.
+// All else is for whoever holds the writer.
 type heldLabels struct {
 	mu     sync.Mutex // for changing queues, and for readers
 	queues [sectors]heldQueues

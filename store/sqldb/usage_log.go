@@ -13,7 +13,8 @@ import (
 // sweep folds all, since the log tells of mail that has gone.
 const (
 	// loggedRound is the entries of one round of the rota, and so the length of the log. About half of
-	// them are in memory: 3 MB, if no account repeats.
+	// them are in memory: 4 MB, if no account repeats. Once read again the log is there whole, and may
+	// grow to two rounds.
 	loggedRound = 128 << 10
 	// A sweep folds so many accounts in one transaction. It takes more a few sectors at a time.
 	foldedAtOnce, sectorsAtOnce = 4 << 10, 8

@@ -24,7 +24,7 @@ CREATE TABLE parcels (
 CREATE INDEX parcels_by_expiry ON parcels (expires);
 CREATE INDEX parcels_by_tag ON parcels (queue, tag) WHERE kind > 0;
 
--- The parcels of each queue, in order. A parcel has either a label or a row in trash.
+-- The parcels of each queue, in order. A parcel in trash has no label.
 CREATE TABLE labels (
     queue            INTEGER NOT NULL,
     first_seq        INTEGER NOT NULL,
