@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/jonboulle/clockwork"
@@ -44,26 +45,35 @@ func TestLogEntriesKeepTheirFormat(t *testing.T) {
 	}
 }
 
-// starvedTx runs out of memory at its first change, as the driver reports that.
-type starvedTx struct{ tx }
+// starvedTx runs out of memory at the first change that begins so, as the driver reports that.
+type starvedTx struct {
+	tx
+	at string
+}
 
-func (starvedTx) exec(statement, ...any) { panic("out of memory") }
+func (t starvedTx) exec(s statement, args ...any) {
+	if strings.HasPrefix(string(s), t.at) {
+		panic("out of memory")
+	}
+	t.tx.exec(s, args...)
+}
 
 func TestAFoldThatPanicsChargesNobody(t *testing.T) {
 	db, ctx := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()}), t.Context()
 	letters := []store.Letter{new(postman).letter(user(1), user(2), nil)}
 	commit(t, db, letters)
-	is(t, db.write(ctx, func(t tx) error {
-		l := db.newLedger(t)
-		for i := range 2 {
-			l.account(l.salt.payer(new(user(i)))).add(1, 0)
+	for _, at := range []string{"INSERT INTO usage_log ", "INSERT INTO usage ", "DELETE FROM usage_log"} {
+		hurry(t, db, sectors)
+		is(t, db.write(ctx, func(t tx) error {
+			l := db.newLedger(t)
+			l.account(l.salt.payer(new(user(1)))).add(1, 0)
+			err := l.load()
+			l.log.record(starvedTx{t, at}, l.accountsInOrder)
+			return err
+		}), store.ErrUnavailable)
+		if waiting, err := db.Beside(ctx, letters); err != nil || waiting[0].Sender.Messages != 1 {
+			t.Fatalf("after a panic at %q the accounts hold %+v (%v)", at, waiting, err)
 		}
-		err := l.load()
-		l.log.record(starvedTx{t}, l.accountsInOrder)
-		return err
-	}), store.ErrUnavailable)
-	if waiting, err := db.Beside(ctx, letters); err != nil || waiting[0].Sender.Messages != 1 {
-		t.Fatalf("the accounts hold %+v (%v)", waiting, err)
 	}
 }
 
