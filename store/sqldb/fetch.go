@@ -24,6 +24,7 @@ type cursor struct {
 	now   int64
 
 	held   []label   // that are still to be listed
+	open   statement // reads a parcel
 	from   store.Seq // where the next round starts
 	weight int64     // of the parcels chosen so far
 	// Of this round:
@@ -40,7 +41,11 @@ func (db *DB) Fetch(ctx context.Context, queries []store.Query) ([]store.Page, e
 		cursors := make([]*cursor, len(queries))
 		for i := range queries {
 			queue := db.queueOf(queries[i].Recipient)
-			cursors[i] = &cursor{Query: &queries[i], db: db, page: &pages[i], queue: queue, now: now, held: db.held.of(accountKey(queue))}
+			c := &cursor{Query: &queries[i], db: db, page: &pages[i], queue: queue, now: now, open: parcelByID}
+			if c.held = db.held.of(accountKey(queue)); len(c.held) > 0 {
+				c.open = parcelByID + ` AND` + notInTrash // Held labels are older than the snapshot.
+			}
+			cursors[i] = c
 		}
 		for len(cursors) > 0 {
 			if err := fetchRound(t, cursors); err != nil {
@@ -70,7 +75,7 @@ func fetchRound(t tx, cursors []*cursor) error {
 			c.listHeld(math.MaxInt64)
 		}
 		for _, id := range c.chosen {
-			openParcel(t, id, c.take)
+			t.query(c.open, c.take, id)
 		}
 	}
 	if err := t.wait(); err != nil {
@@ -124,19 +129,20 @@ func (c *cursor) choose(p *label) {
 	}
 }
 
-func (c *cursor) take(recipient proto.ID, letters []byte) {
-	if recipient != c.Recipient {
-		return
+func (c *cursor) take(r row) error {
+	if idOf(r, 0) != c.Recipient {
+		return nil
 	}
 	if c.page.Letters == nil {
 		const usualWeight = 512
 		c.page.Letters = make([]store.Letter, 0, min(int(c.weight/usualWeight), len(c.chosen)*maxParcelWeight/usualWeight))
 	}
-	c.db.eachLetter(recipient, bytes.Clone(letters), func(letter *store.Letter) {
+	c.db.eachLetter(c.Recipient, bytes.Clone(r.bytes(1)), func(letter *store.Letter) {
 		if letter.Expires > c.now && !c.skips(letter.Seq) {
 			c.page.Letters = append(c.page.Letters, *letter)
 		}
 	})
+	return nil
 }
 
 // addEnvelopes completes the letters of broadcasts, reading each envelope once.

@@ -23,7 +23,7 @@ const (
 // since a label can be made again from its parcel. The nil one, which Postgres has, holds none.
 //
 // Readers use of and inSector, before their first statement: a label that leaves afterwards is then in
-// their snapshot. They may miss what a commit adds meanwhile and yet see what it removes, as on Postgres.
+// their snapshot. They may miss what a commit adds meanwhile, and a label's parcel may be gone or in the trash.
 // All else is for whoever holds the writer.
 type heldLabels struct {
 	mu     sync.Mutex // for changing queues, and for readers
@@ -219,7 +219,7 @@ func (db *DB) recoverLabels(t tx) error {
 		return err
 	}
 	t.query(`SELECT id, first_seq, first_seq, kind, weight, expires, queue, recipient, letters FROM parcels
-		WHERE id > $1 AND weight > 0 AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id)
+		WHERE id > $1 AND weight > 0 AND`+notInTrash+`
 		AND NOT EXISTS (SELECT 1 FROM labels WHERE queue = parcels.queue AND first_seq = parcels.first_seq AND parcel = parcels.id)`,
 		func(r row) error {
 			p, queue := labelOf(r), accountKey(r.int(6)) // The columns hold even if no letter can be read.

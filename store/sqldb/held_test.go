@@ -178,6 +178,69 @@ func TestReadersMissNothingWhileLabelsMove(t *testing.T) {
 	readers.Wait()
 }
 
+// stalled is an engine whose readers let something happen just before their first statement.
+type stalled struct {
+	engine
+	meanwhile func()
+}
+
+type stalledTx struct {
+	tx
+	meanwhile func()
+}
+
+func (s stalled) read(ctx context.Context, work func(tx) error) error {
+	return s.engine.read(ctx, func(t tx) error { return work(stalledTx{t, sync.OnceFunc(s.meanwhile)}) })
+}
+
+func (t stalledTx) query(s statement, each func(row) error, args ...any) {
+	t.meanwhile()
+	t.tx.query(s, each, args...)
+}
+
+func TestStalledReaderGetsTheFrontOfTheQueue(t *testing.T) {
+	t.Parallel()
+	db := sqliteOpener(t)(t, Options{Clock: clockwork.NewFakeClock()})
+	var p postman
+	rapid.Check(t, func(r *rapid.T) {
+		to := user(int(p.seq))
+		var waiting []store.Seq
+		work := func() {
+			for range rapid.IntRange(1, 4).Draw(r, "commits") {
+				letters := make([]store.Letter, rapid.IntRange(1, 3).Draw(r, "letters"))
+				for i := range letters {
+					letters[i] = p.letter(user(-1), to, nil)
+					waiting = append(waiting, letters[i].Seq)
+				}
+				gone := rapid.IntRange(0, len(waiting)).Draw(r, "how many go")
+				from := rapid.IntRange(0, len(waiting)-gone).Draw(r, "from which")
+				if rapid.Bool().Draw(r, "labels are written") {
+					hurry(t, db, sectors)
+				}
+				commit(t, db, letters, store.Removal{Recipient: to, Seqs: waiting[from:][:gone]})
+				waiting = slices.Delete(waiting, from, from+gone)
+			}
+		}
+		work()
+		latest := p.seq
+		reader := &DB{opts: db.opts, engine: stalled{db.engine, work}, held: db.held}
+		reader.salt.Store(db.salt.Load())
+		pages, err := reader.Fetch(t.Context(), []store.Query{{Recipient: to, MaxBytes: rapid.SampledFrom([]int{1, 1 << 10, 1 << 20}).Draw(r, "size")}})
+		must(t, err)
+
+		page, rest := pages[0], waiting
+		for _, letter := range page.Letters {
+			if len(rest) == 0 || letter.Seq != rest[0] {
+				r.Fatalf("%d is on the page, where the queue goes on with %v", letter.Seq, rest)
+			}
+			rest = rest[1:]
+		}
+		if len(rest) > 0 && rest[0] <= latest && (!page.More || len(page.Letters) == 0) {
+			r.Fatalf("the page lacks %d, which has waited all along", rest[0])
+		}
+	})
+}
+
 func TestWhatWaitsInMemoryIsBounded(t *testing.T) {
 	t.Parallel()
 	path := tempPath(t)

@@ -89,9 +89,12 @@ func (l *ledger) tagOf(queue accountKey, letter *store.Letter) []byte {
 
 func deleteParcel(t tx, id int64) { t.exec(`DELETE FROM parcels WHERE id = $1`, id) }
 
+// parcelByID reads the recipient and the letters.
+const parcelByID = `SELECT recipient, letters FROM parcels WHERE id = $1`
+
 // openParcel calls each with the recipient and the letters of a parcel, if it is still there.
 func openParcel(t tx, id int64, each func(recipient proto.ID, letters []byte)) {
-	t.query(`SELECT recipient, letters FROM parcels WHERE id = $1`, func(r row) error {
+	t.query(parcelByID, func(r row) error {
 		each(idOf(r, 0), r.bytes(1))
 		return nil
 	}, id)

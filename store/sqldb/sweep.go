@@ -76,8 +76,7 @@ func expireMail(l *ledger) (more bool, err error) {
 	var setAside []int64
 	var weight int64
 	l.mayTrash = false // Parcels expire with their neighbours anyway.
-	l.query(`SELECT id, weight FROM parcels WHERE expires <= $1
-		AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) ORDER BY expires LIMIT $2`, func(r row) error {
+	l.query(`SELECT id, weight FROM parcels WHERE expires <= $1 AND`+notInTrash+`ORDER BY expires LIMIT $2`, func(r row) error {
 		if r.int(1) == 0 {
 			setAside = append(setAside, r.int(0))
 			return nil

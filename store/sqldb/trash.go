@@ -16,6 +16,9 @@ const (
 	maxTrashWeight = 64 << 20
 )
 
+// notInTrash is a condition on parcels.
+const notInTrash = ` NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) `
+
 // discard deletes a parcel that has no label any more, now or at the next sweep.
 func (l *ledger) discard(p label) {
 	if l.mayTrash && p.kind == store.Message && p.weight <= maxTrashedWeight && l.totals.trash < maxTrashWeight {

@@ -18,7 +18,7 @@ func (db *DB) Walk(ctx context.Context, visit func([]store.Letter) error) error 
 		var letters []store.Letter
 		var size int
 		err := db.get(ctx, `SELECT id, recipient, letters FROM parcels WHERE id > $1 AND id <= $2 AND weight > 0
-			AND NOT EXISTS (SELECT 1 FROM trash WHERE trash.id = parcels.id) ORDER BY id LIMIT 64`, func(r row) error {
+			AND`+notInTrash+`ORDER BY id LIMIT 64`, func(r row) error {
 			after, size = r.int(0), size+len(r.bytes(2))
 			db.eachLetter(idOf(r, 1), bytes.Clone(r.bytes(2)), func(letter *store.Letter) { letters = append(letters, *letter) })
 			if size >= choreWeight {
