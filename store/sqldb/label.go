@@ -44,17 +44,17 @@ func (p *label) insert(t tx, queue accountKey) {
 
 // attach labels a new parcel.
 func (l *ledger) attach(queue accountKey, p label) {
-	if l.held == nil {
+	if l.db.held == nil {
 		p.insert(l, queue)
 	} else {
-		l.held.add(l, queue, p)
+		l.db.held.add(l, queue, p)
 	}
 }
 
 // relabel replaces a parcel's label, or drops it if kept has no weight.
 func (l *ledger) relabel(queue accountKey, was, kept label) {
 	switch {
-	case l.held.replace(l, queue, kept):
+	case l.db.held.replace(l, queue, kept):
 		return
 	case was.weight == 0: // No letter tells where the label is.
 		l.exec(`DELETE FROM labels WHERE queue = $1 AND parcel = $2`, int64(queue), was.id)

@@ -14,8 +14,6 @@ type ledger struct {
 	tx
 	db              *DB
 	salt            *salt
-	log             *usageLog   // nil on Postgres
-	held            *heldLabels // nil on Postgres
 	now, maxStorage int64
 	mayTrash        bool
 
@@ -32,7 +30,7 @@ type totals struct{ used, lastSeq, lastParcel, trash int64 }
 
 func (db *DB) newLedger(t tx) *ledger {
 	return &ledger{
-		tx: t, db: db, salt: db.salt.Load(), log: db.usageLog, held: db.held,
+		tx: t, db: db, salt: db.salt.Load(),
 		now: db.now(), maxStorage: db.opts.MaxStorage(), mayTrash: db.mayTrash.Load(),
 		accounts: map[accountKey]*account{}, bodies: map[store.BodyID]*body{},
 	}
@@ -98,15 +96,15 @@ func (l *ledger) account(key accountKey) *account {
 
 // load reads the accounts and bodies that have been named since the last time.
 func (l *ledger) load() error {
-	if l.log != nil && l.unreadAccounts < len(l.accountsInOrder) {
-		if err := l.log.catchUp(l); err != nil {
+	if l.db.usageLog != nil && l.unreadAccounts < len(l.accountsInOrder) {
+		if err := l.db.usageLog.catchUp(l); err != nil {
 			return err
 		}
 	}
 	for _, a := range l.accountsInOrder[l.unreadAccounts:] {
 		var known bool
-		if l.log != nil {
-			a.stored, known = l.log.get(a.key)
+		if l.db.usageLog != nil {
+			a.stored, known = l.db.usageLog.get(a.key)
 		}
 		if !known {
 			a.stored.read(l, a.key)
@@ -130,7 +128,7 @@ func (l *ledger) save() error {
 		return err
 	}
 	l.saveAccounts()
-	l.held.save(l, l.totals.lastParcel)
+	l.db.held.save(l, l.totals.lastParcel)
 	if l.totals != l.totalsRead {
 		l.exec(`UPDATE totals SET used = $1, last_seq = $2, last_parcel = $3, trash = $4`,
 			l.totals.used, l.totals.lastSeq, l.totals.lastParcel, l.totals.trash)
@@ -139,8 +137,8 @@ func (l *ledger) save() error {
 }
 
 func (l *ledger) saveAccounts() {
-	if l.log != nil {
-		l.log.record(l, l.accountsInOrder)
+	if l.db.usageLog != nil {
+		l.db.usageLog.record(l, l.accountsInOrder)
 		return
 	}
 	for _, a := range l.accountsInOrder {

@@ -32,7 +32,7 @@ func (s *search) consider(parcel int64, first, last store.Seq) {
 func (l *ledger) locate(searches []*search) error {
 	for _, s := range searches {
 		slices.Sort(s.seqs)
-		for _, p := range l.held.current(s.queue) {
+		for _, p := range l.db.held.current(s.queue) {
 			s.consider(p.id, p.first, p.last)
 		}
 		l.query(`SELECT parcel, first_seq, last_seq FROM labels WHERE queue = $1 AND first_seq <= $2 AND last_seq >= $3`, func(r row) error {

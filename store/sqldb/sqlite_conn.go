@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/gofrs/flock"
 	"github.com/ncruces/go-sqlite3"
 )
 
@@ -19,6 +20,7 @@ type sqliteConn struct {
 	outcome
 	prepared map[statement]*sqlite3.Stmt
 	room     []byte
+	lock     *flock.Flock // only the writer has one
 }
 
 // transact runs work between begin and COMMIT.
@@ -121,7 +123,10 @@ func (c *sqliteConn) close() error {
 	for _, stmt := range c.prepared {
 		err = errors.Join(err, stmt.Close())
 	}
-	return errors.Join(err, c.Close())
+	if err = errors.Join(err, c.Close()); c.lock != nil {
+		err = errors.Join(err, c.lock.Unlock())
+	}
+	return err
 }
 
 type sqliteRow struct{ stmt *sqlite3.Stmt }

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/ncruces/go-sqlite3"
 )
 
@@ -31,8 +33,10 @@ const (
 // ErrDamaged refuses a file that is not, or is no longer, a database of the relay.
 var ErrDamaged = errors.New("the file is damaged or is not a relay's database, and was left as it is")
 
+var errOpenElsewhere = errors.New("another relay has it open, from another data folder")
+
 // OpenSQLite opens the database at path, which it makes if there is none. Part of the mail's index is
-// in memory, so the caller must keep others from opening the same file.
+// in memory, so a file that is open already is refused.
 func OpenSQLite(ctx context.Context, path string, opts Options) (*DB, error) {
 	db := newDB(opts)
 	db.usageLog, db.held = new(usageLog), new(heldLabels)
@@ -101,6 +105,12 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 			return err
 		}
 	}
+	// SQLite puts no lock of its own on the log, and keeps the file while any connection is open.
+	lock := flock.New(name + "-wal")
+	if locked, err := lock.TryLock(); !locked {
+		return cmp.Or(err, errOpenElsewhere)
+	}
+	writer.lock = lock
 	if err := writer.transact("BEGIN IMMEDIATE", load); err != nil {
 		return err
 	}

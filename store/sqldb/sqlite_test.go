@@ -52,6 +52,26 @@ func onWriter(t testing.TB, db *DB, sql string) {
 	must(t, e.with(t.Context(), e.writer, func(c *sqliteConn) error { return c.Exec(sql) }))
 }
 
+func TestFileIsOpenOnceWhateverItsName(t *testing.T) {
+	path, link := tempPath(t), tempPath(t)
+	must(t, os.Symlink(path, link))
+	var p postman
+	for _, names := range [][2]string{{path, link}, {link, path}} {
+		db := opened(t)(OpenSQLite(t.Context(), names[0], Options{}))
+		commit(t, db, []store.Letter{p.letter(user(1), user(2), nil)})
+		must(t, db.Sweep(t.Context()))
+		for _, name := range names {
+			_, err := OpenSQLite(t.Context(), name, Options{})
+			is(t, err, errOpenElsewhere)
+		}
+		commit(t, db, []store.Letter{p.letter(user(1), user(2), nil)})
+		must(t, db.Close())
+	}
+	if n := collect(t, opened(t)(OpenSQLite(t.Context(), path, Options{})), user(2)); n != 4 {
+		t.Fatalf("%d letters wait", n)
+	}
+}
+
 func TestMailSurvivesInPrivateFilesOfAnyName(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file:my relay?mode=ro#1%20.db")
 	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
@@ -215,7 +235,6 @@ func TestFailedWriteSparesThoseBesideIt(t *testing.T) {
 func TestRolledBackPagesDoNotOverwriteAnotherWriter(t *testing.T) {
 	path := tempPath(t)
 	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
-	other := opened(t)(OpenSQLite(t.Context(), path, Options{}))
 	must(t, db.Sweep(t.Context()))
 	is(t, db.write(t.Context(), func(t tx) error {
 		t.exec(`INSERT INTO secrets VALUES ('too large for the cache', $1)`, bytes.Repeat([]byte("?"), 3<<20))
@@ -223,11 +242,13 @@ func TestRolledBackPagesDoNotOverwriteAnotherWriter(t *testing.T) {
 	}), store.ErrUnavailable)
 
 	want := bytes.Repeat([]byte("!"), 4<<20)
-	for _, db := range []*DB{other, db} {
-		got, err := db.Secret(t.Context(), "kept", want)
-		if must(t, err); !bytes.Equal(got, want) {
-			t.Fatal("the secret is damaged")
-		}
+	must(t, withSQLiteFile(t.Context(), path, func(other *sqliteConn) error {
+		other.exec(`INSERT INTO secrets VALUES ('kept', $1)`, want)
+		return other.wait()
+	}))
+	got, err := db.Secret(t.Context(), "kept", []byte("new"))
+	if must(t, err); !bytes.Equal(got, want) {
+		t.Fatal("the secret is damaged")
 	}
 }
 

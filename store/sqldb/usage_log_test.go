@@ -68,7 +68,7 @@ func TestAFoldThatPanicsChargesNobody(t *testing.T) {
 			l := db.newLedger(t)
 			l.account(l.salt.payer(new(user(1)))).add(1, 0)
 			err := l.load()
-			l.log.record(starvedTx{t, at}, l.accountsInOrder)
+			l.db.usageLog.record(starvedTx{t, at}, l.accountsInOrder)
 			return err
 		}), store.ErrUnavailable)
 		if waiting, err := db.Beside(ctx, letters); err != nil || waiting[0].Sender.Messages != 1 {
