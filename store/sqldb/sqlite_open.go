@@ -144,7 +144,7 @@ func withSQLiteFile(ctx context.Context, path string, use func(*sqliteConn) erro
 	if err != nil {
 		return err
 	}
-	c, err := connectSQLite(ctx, absolute, "")
+	c, err := connectSQLite(ctx, absolute, syncPragmas) // which logFile relies on
 	if err == nil {
 		err = errors.Join(use(c), c.close())
 	}

@@ -243,6 +243,7 @@ func TestRolledBackPagesDoNotOverwriteAnotherWriter(t *testing.T) {
 
 	want := bytes.Repeat([]byte("!"), 4<<20)
 	must(t, withSQLiteFile(t.Context(), path, func(other *sqliteConn) error {
+		other.exec(`PRAGMA wal_autocheckpoint = 0`) // so that its pages are read from the log
 		other.exec(`INSERT INTO secrets VALUES ('kept', $1)`, want)
 		return other.wait()
 	}))
