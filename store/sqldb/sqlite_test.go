@@ -178,7 +178,7 @@ func TestFileShrinksAndThenRests(t *testing.T) {
 		continue
 	}
 	must(t, db.Sweep(t.Context()))
-	if size := len(files(t, path)["relay.db"]); size > 256<<10 {
+	if size := len(files(t, path)["relay.db"]); size > 208<<10 {
 		t.Fatalf("an empty database takes %d bytes", size)
 	}
 
