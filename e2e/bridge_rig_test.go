@@ -67,11 +67,12 @@ func (s *site) admit(who *client.Identity) phone {
 	return p
 }
 
-// resident is a new user whose claim the linked peers have.
+// resident is a new user whose claim the linked peers have, and who is owed no mail.
 func (s *site) resident() phone {
 	s.t.Helper()
 	p := s.admit(client.NewIdentity())
 	p.quiet()
+	p.confirm()
 	return p
 }
 
@@ -299,5 +300,6 @@ func (p phone) alsoLogInAt(s *site) phone {
 	defer p.stayAwake()()
 	second := s.admit(p.Identity)
 	second.quiet()
+	second.confirm()
 	return second
 }

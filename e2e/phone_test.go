@@ -90,16 +90,18 @@ func (p phone) quiet() {
 	p.hear(p.ID, "nothing else")
 }
 
-// leave confirms all that has come, and closes in good order.
+// confirm keeps the mail that has been heard from coming again on another socket.
+func (p phone) confirm() {
+	p.t.Helper()
+	must(p.t, p.Confirm(patience))
+}
+
+// leave confirms its mail, shows that no more comes, and closes.
 func (p phone) leave() {
 	p.t.Helper()
-	// The relay's last ping may take a quarter of a second, and reading is what answers it.
+	p.confirm()
 	if m, err := p.Next(400 * time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		p.t.Fatalf("want silence, got %.200s (%v)", m.Raw, err)
-	}
-	// On a busy machine that ping may come behind the first receipt. The last one shows that its pong has been read.
-	for range 3 {
-		p.settle()
 	}
 	p.Close()
 }

@@ -148,6 +148,35 @@ func TestReading(t *testing.T) {
 	relay.expect(ws.OpClose)
 }
 
+func TestConfirmAnswersThePingBehindTheMail(t *testing.T) {
+	c, relay := connect(t)
+	wire := frame.AppendPing(nil, []byte("in front"))
+	wire = frame.AppendText(wire, []byte(`{"type":"NEW_MESSAGE"}`))
+	relay.write(wire)
+	_, err := c.Next(patience)
+	must(t, err)
+	relay.expect(ws.OpPong)
+	if err := c.Confirm(10 * time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("got %v before the ping", err)
+	}
+
+	// No ping follows a status, so none is awaited.
+	relay.write(frame.AppendText(frame.AppendPing(nil, []byte("behind")), proto.AppendStatus(nil, "no mail")))
+	done := make(chan error, 1)
+	confirm := func() { done <- c.Confirm(patience) }
+	go confirm()
+	if pong := relay.expect(ws.OpPong); string(pong) != "behind" {
+		t.Fatalf("got the pong %q", pong)
+	}
+	relay.write(frame.AppendPong(nil, relay.expect(ws.OpPing)))
+	must(t, <-done)
+	_, err = c.Next(patience)
+	must(t, err)
+	go confirm()
+	relay.write(frame.AppendPong(nil, relay.expect(ws.OpPing)))
+	must(t, <-done)
+}
+
 func TestSocketURL(t *testing.T) {
 	for address, want := range map[string]string{
 		"http://relay:8090":   "ws://relay:8090/ws",

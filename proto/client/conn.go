@@ -30,8 +30,8 @@ type Options struct {
 	NetDial func(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
-// Conn is a socket to a relay. Any goroutine may write or Close at any time. Login, Next, Sync
-// and Buffered read, and serve one goroutine at a time.
+// Conn is a socket to a relay. Any goroutine may write or Close at any time. Login, Next, Sync,
+// Confirm and Buffered read, and serve one goroutine at a time.
 type Conn struct {
 	// Mute stops the answers to pings, so that the relay gets no confirmation of its mail.
 	Mute atomic.Bool
@@ -48,6 +48,9 @@ type Conn struct {
 	pings     uint64   // sent by Sync
 	ponged    bool     // the latest of them was answered
 	closed    *CloseError
+	// Messages are numbered from 1: the last that Next has returned, the last of those that was mail,
+	// and the last in front of an answered ping.
+	returned, lastMail, confirmed int
 }
 
 // Dial opens a socket to the relay at address: a ws, wss, http or https URL, to whose path /ws is

@@ -28,8 +28,12 @@ func (c *Conn) Next(timeout time.Duration) (Incoming, error) {
 	}
 	got := Incoming{Raw: c.inbox[0]}
 	c.inbox[0], c.inbox = nil, c.inbox[1:]
+	c.returned++
 	if err := json.Unmarshal(got.Raw, &got); err != nil {
 		return got, fmt.Errorf("read the relay's message: %w", err)
+	}
+	if got.Type == "NEW_MESSAGE" || got.Type == "FILE_OFFER" {
+		c.lastMail = c.returned
 	}
 	return got, nil
 }
@@ -43,6 +47,15 @@ func (c *Conn) Sync(timeout time.Duration) error {
 		return err
 	}
 	return c.readUntil(timeout, func() bool { return c.ponged })
+}
+
+// Confirm returns once the relay knows that the mail which Next has returned has arrived. Until then
+// it may come again on another socket: Next stops short of the ping behind it.
+func (c *Conn) Confirm(timeout time.Duration) error {
+	if err := c.readUntil(timeout, func() bool { return c.confirmed >= c.lastMail }); err != nil {
+		return err
+	}
+	return c.Sync(timeout)
 }
 
 func (c *Conn) pingPayload() []byte { return strconv.AppendUint([]byte("sync "), c.pings, 10) }
@@ -105,6 +118,7 @@ func (c *Conn) handle(header ws.Header, payload []byte) error {
 	case ws.OpPing:
 		if !c.Mute.Load() {
 			_ = c.WriteFrame(ws.OpPong, true, payload)
+			c.confirmed = c.returned + len(c.inbox)
 		}
 	case ws.OpPong:
 		c.ponged = c.ponged || bytes.Equal(payload, c.pingPayload())
