@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"wiltkey-relay/frame"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/proto/client"
@@ -123,9 +125,15 @@ func TestAStoppingNodeShedsItsSocketsInSteps(t *testing.T) {
 	nodes := startBackEnd(t, servicetest.Redis(t)).startNodes(t, 2)
 	const sockets, perSecond = 2000, 5000
 	phones := make([]phone, sockets)
+	// Side by side, so that the first are not found dead before the last have come.
+	var logins errgroup.Group
+	logins.SetLimit(32)
 	for i := range phones {
-		phones[i] = nodes[0].newcomer()
+		p := nodes[0].dial(client.NewIdentity())
+		phones[i] = p
+		logins.Go(func() error { return p.Login(p.Identity) })
 	}
+	must(t, logins.Wait())
 	nodes[0].awaitHealth("ready", "")
 	signalled := time.Now()
 	must(t, nodes[0].process.Process.Signal(syscall.SIGTERM))

@@ -143,7 +143,7 @@ func (l *eventLoop) endRound() error {
 	case busy:
 		nap(gatherTime - (l.server.uptime() - l.now))
 	case l.wheel.needsArming():
-		l.wheel.arm(l.server.uptime())
+		l.wheel.arm(l.server.opts.Clock, l.server.epoch)
 	}
 	l.mu.Lock()
 	l.rung = false

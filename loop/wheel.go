@@ -94,9 +94,9 @@ func (w *wheel) nextOccupied() int64 {
 func (w *wheel) needsArming() bool { return w.soonest != 0 && w.soonest != w.armed }
 
 // arm sets the clock timer before the loop goes to sleep.
-func (w *wheel) arm(now time.Duration) {
+func (w *wheel) arm(clock clockwork.Clock, epoch time.Time) {
 	w.armed = w.soonest
-	w.alarm.Reset(time.Duration(w.soonest)*Tick - now)
+	SetTimer(clock, w.alarm, epoch.Add(time.Duration(w.soonest)*Tick))
 }
 
 // disarm notes that the clock timer has gone off.

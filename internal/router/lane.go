@@ -9,6 +9,7 @@ import (
 
 	"github.com/jonboulle/clockwork"
 
+	"wiltkey-relay/loop"
 	"wiltkey-relay/proto"
 	"wiltkey-relay/store"
 )
@@ -226,7 +227,7 @@ func (l *lane) run() {
 			}
 			giveUp = closing.Done()
 		}
-		l.setTimer(timer, clock.Now())
+		l.setTimer(timer)
 		select {
 		case <-l.wake:
 		case <-timer.Chan():
@@ -241,13 +242,14 @@ func (l *lane) drained() bool {
 	return !l.inbox.hasWrites() && len(l.inbox.lookups)+len(l.inbox.chores)+len(l.inbox.summons) == 0
 }
 
-func (l *lane) setTimer(timer clockwork.Timer, now time.Time) {
-	if l.pending.hasWrites() || l.nextCommit.After(now) {
-		timer.Reset(l.nextCommit.Sub(now))
+func (l *lane) setTimer(timer clockwork.Timer) {
+	clock := l.router.opts.Clock
+	if l.pending.hasWrites() || l.nextCommit.After(clock.Now()) {
+		loop.SetTimer(clock, timer, l.nextCommit)
 		return
 	}
 	if l.hasLeftovers() {
-		timer.Reset(l.nextRetry.Sub(now))
+		loop.SetTimer(clock, timer, l.nextRetry)
 	} else {
 		timer.Stop()
 	}
