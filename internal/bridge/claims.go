@@ -105,6 +105,10 @@ func (p *peer) readClaims(ctx context.Context, l *link) error {
 }
 
 func (p *peer) applyClaims(ctx context.Context, l *link, claims []wire.Claim) (err error) {
+	// An earlier login that was recorded behind these claims would outbid them, and be missed by their handover.
+	if err := p.recordLogins(); err != nil {
+		return err
+	}
 	now, r := p.router.Now(), &p.reader
 	if now.After(r.recountAt) {
 		if r.count, err = p.opts.DB.CountClaims(ctx, p.number); err != nil {

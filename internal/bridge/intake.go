@@ -104,12 +104,12 @@ func (in *intake) take(ctx context.Context, letters []wire.Letter) ([]wire.Verdi
 	}
 	in.route(letters, all)
 
-	stored, nuked := entries[:0], map[proto.ID]bool{}
+	stored, nuked := entries[:0], happenings{}
 	for i := range all {
 		switch a := &all[i]; {
 		case a.failed == nil:
 			if stored = append(stored, entries[i]); entries[i].Nuke {
-				nuked[entries[i].Recipient] = false
+				nuked[entries[i].Recipient] = noLogin
 			}
 		case errors.Is(a.failed, store.ErrNotFound):
 			verdicts[a.index] = wire.NoBody

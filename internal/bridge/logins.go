@@ -31,75 +31,94 @@ type logins struct {
 	// was down, and is never stored.
 	latest *lru.Cache[store.Tag, int64]
 
-	mu sync.Mutex
-	// unrecorded tells for each user whether they have logged in, or only had their block changed.
-	unrecorded map[proto.ID]bool
+	mu         sync.Mutex
+	unrecorded happenings
+
+	// recording is held from taking happenings until they are recorded, or owed because the database has failed.
+	recording sync.Mutex
+	owed      happenings
 }
+
+// happenings has for each user the Unix millisecond of their login, or noLogin if only their block has changed.
+type happenings map[proto.ID]int64
+
+const noLogin = 0
 
 func (l *logins) init() {
 	l.latest, _ = lru.New[store.Tag, int64](maxLogins) // it fails only for no size
-	l.news, l.unrecorded = router.NewBell(), map[proto.ID]bool{}
+	l.news, l.unrecorded, l.owed = router.NewBell(), happenings{}, happenings{}
 }
 
 // Arrived implements router.Courier.
-func (b *Bridge) Arrived(user proto.ID) { b.note(user, true) }
+func (b *Bridge) Arrived(user proto.ID, at time.Time) { b.note(user, at.UnixMilli()) }
 
 // Blocked implements router.Courier.
-func (b *Bridge) Blocked(user proto.ID, _ int64) { b.note(user, false) }
+func (b *Bridge) Blocked(user proto.ID, _ int64) { b.note(user, noLogin) }
 
-func (b *Bridge) note(user proto.ID, login bool) {
+func (b *Bridge) note(user proto.ID, login int64) {
 	l := &b.logins
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.unrecorded[user] || len(l.unrecorded) >= maxLogins {
+	earlier, noted := l.unrecorded[user]
+	if !noted && len(l.unrecorded) >= maxLogins {
 		return
 	}
-	if l.unrecorded[user] = login; login {
+	if l.unrecorded[user] = max(earlier, login); earlier == noLogin && login != noLogin {
 		b.arrivals.begin(user)
 	}
 	l.news.Poke()
 }
 
-func (l *logins) take() map[proto.ID]bool {
+func (l *logins) take() happenings {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	taken := l.unrecorded
-	l.unrecorded = map[proto.ID]bool{}
+	l.unrecorded = happenings{}
 	return taken
 }
 
 func (b *Bridge) keepRecording() {
-	owed := map[proto.ID]bool{} // what the database has failed
 	for pause := time.Hour; b.await(b.ctx, b.logins.news, pause); {
-		taken := b.logins.take()
-		for user, login := range taken {
-			if login {
-				b.logins.latest.Add(tagOf(user), b.router.Now().UnixMilli())
-			}
-			if len(owed) < 2*maxLogins {
-				owed[user] = owed[user] || login
-			}
+		if pause = time.Hour; b.recordLogins() != nil {
+			pause = retryEvery
 		}
-		moved := map[proto.ID]bool{}
-		pause = retryEvery
-		if b.record(b.ctx, owed, moved) == nil {
-			owed, pause = map[proto.ID]bool{}, time.Hour
-		}
-		var newcomers []proto.ID
-		for user, login := range taken {
-			if login && moved[user] {
-				newcomers = append(newcomers, user)
-			} else if login {
-				b.arrivals.settle(user)
-			}
-		}
-		b.welcome(newcomers)
 	}
 }
 
-// record brings the claims of users up to date, given whether each has logged in, and notes in
-// moved whose home has changed. Most logins change nothing, and write nothing.
-func (b *Bridge) record(ctx context.Context, users, moved map[proto.ID]bool) error {
+// recordLogins returns once all that was noted before the call is in the claims, or has failed.
+func (b *Bridge) recordLogins() error {
+	l := &b.logins
+	l.recording.Lock()
+	defer l.recording.Unlock()
+	taken := l.take()
+	for user, login := range taken {
+		if login != noLogin {
+			l.latest.Add(tagOf(user), login)
+		}
+		if len(l.owed) < 2*maxLogins {
+			l.owed[user] = max(l.owed[user], login)
+		}
+	}
+	moved := map[proto.ID]bool{}
+	err := b.record(b.ctx, l.owed, moved)
+	if err == nil {
+		l.owed = happenings{}
+	}
+	var newcomers []proto.ID
+	for user, login := range taken {
+		if login != noLogin && moved[user] {
+			newcomers = append(newcomers, user)
+		} else if login != noLogin {
+			b.arrivals.settle(user)
+		}
+	}
+	b.welcome(newcomers)
+	return err
+}
+
+// record brings the claims of users up to date, and notes in moved whose home has changed. Most
+// logins change nothing, and write nothing.
+func (b *Bridge) record(ctx context.Context, users happenings, moved map[proto.ID]bool) error {
 	for ids := range slices.Chunk(slices.Collect(maps.Keys(users)), wire.MaxTags) {
 		tags, now := tagsOf(ids), b.router.Now()
 		standings, err := b.opts.DB.Standings(ctx, ids)
@@ -111,9 +130,9 @@ func (b *Bridge) record(ctx context.Context, users, moved map[proto.ID]bool) err
 			return err
 		}
 		change := func(i int, home *store.Home) {
-			if users[ids[i]] {
+			if login := users[ids[i]]; login != noLogin {
 				moved[ids[i]] = b.isMove(home, now)
-				claimLogin(home, ids[i], now)
+				claimLogin(home, ids[i], time.UnixMilli(login))
 			}
 			if home.At(store.Here) {
 				if home.BlockedUntil = standings[i].BlockedUntil; home.BlockedUntil <= now.Unix() {
@@ -121,11 +140,11 @@ func (b *Bridge) record(ctx context.Context, users, moved map[proto.ID]bool) err
 				}
 			}
 		}
-		differs, blocked := false, map[proto.ID]bool{}
+		differs, blocked := false, happenings{}
 		for i, home := range homes {
 			change(i, &home)
 			if differs = differs || home != homes[i]; home.BlockedUntil != homes[i].BlockedUntil {
-				blocked[ids[i]] = false
+				blocked[ids[i]] = noLogin
 			}
 		}
 		if !differs {
@@ -153,10 +172,10 @@ func (b *Bridge) isMove(home *store.Home, now time.Time) bool {
 }
 
 // claimLogin makes this relay a user's home. A move outbids the known claim whatever the clocks say.
-func claimLogin(home *store.Home, id proto.ID, now time.Time) {
-	stamp := max(now.UnixMilli(), home.Stamp+1)
+func claimLogin(home *store.Home, id proto.ID, at time.Time) {
+	stamp := max(at.UnixMilli(), home.Stamp+1)
 	if home.At(store.Here) {
-		stamp = max(now.Truncate(renewalGrain).UnixMilli(), home.Stamp)
+		stamp = max(at.Truncate(renewalGrain).UnixMilli(), home.Stamp)
 	}
 	home.Peer, home.ID = store.Here, id
 	setStamp(home, stamp)

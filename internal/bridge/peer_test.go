@@ -215,9 +215,33 @@ func TestOnlyTheHomeHasAPushToken(t *testing.T) {
 		if _, err := tokens.PushToken(ctx, user); !errors.Is(err, store.ErrNotFound) {
 			t.Errorf("after a move: %v", err)
 		}
-		filestest.Must(t, p.record(ctx, map[proto.ID]bool{user: true}, map[proto.ID]bool{}))
+		filestest.Must(t, p.record(ctx, happenings{user: noon.UnixMilli()}, map[proto.ID]bool{}))
 		if token, err := tokens.PushToken(ctx, user); token != "token" {
 			t.Errorf("after the return: %v", err)
+		}
+	})
+}
+
+func TestLatestLoginWinsHoweverLateTheOtherIsRecorded(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, db *sqldb.DB, clock *clockwork.FakeClock) {
+		p, _ := unlinked(t, db, clock)
+		ctx := t.Context()
+		for i, c := range []struct {
+			theirsAfter   time.Duration
+			recordedFirst bool
+		}{{time.Millisecond, true}, {time.Millisecond, false}, {-time.Millisecond, true}, {-time.Millisecond, false}} {
+			user, login := proto.ID{byte(1 + i)}, clock.Now()
+			p.Arrived(user, login)
+			if clock.Advance(time.Second); c.recordedFirst {
+				filestest.Must(t, p.recordLogins())
+			}
+			theirs := wire.Claim{Tag: tagOf(user), Version: int64(1 + i), Stamp: login.Add(c.theirsAfter).UnixMilli()}
+			filestest.Must(t, errors.Join(p.applyClaims(ctx, new(link), []wire.Claim{theirs}), p.recordLogins()))
+			// A handover knows a former user by the id.
+			homes, err := db.Homes(ctx, []store.Tag{theirs.Tag})
+			if filestest.Must(t, err); homes[0].At(p.number) != (c.theirsAfter > 0) || homes[0].ID != user {
+				t.Errorf("%+v: the home is %+v", c, homes[0])
+			}
 		}
 	})
 }

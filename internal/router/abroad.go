@@ -12,7 +12,7 @@ import (
 // block, call the router, or keep a slice.
 type Courier interface {
 	// Arrived tells of a login.
-	Arrived(user proto.ID)
+	Arrived(user proto.ID, at time.Time)
 	// Arriving tells whether a user's earlier mail, to them or from them, may still be at another
 	// relay. If so, it calls release when that ends.
 	Arriving(user proto.ID, release func()) bool

@@ -63,7 +63,7 @@ func (r *Router) Join(id proto.ID, standing store.Standing, outbox Outbox) *Sock
 	u.announceLocked()
 	socket.fetchLocked(true)
 	if r.opts.Courier != nil {
-		r.opts.Courier.Arrived(id)
+		r.opts.Courier.Arrived(id, r.Now())
 	}
 	return socket
 }
