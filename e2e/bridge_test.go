@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -98,13 +97,7 @@ func roam(t *testing.T, route []*site, senders []phone) {
 				read()
 			}
 		}
-		// The relay closes only once it has let the user go.
-		must(t, p.NetConn().(*net.TCPConn).CloseWrite())
-		for buffer := make([]byte, 4096); ; {
-			if _, err := p.NetConn().Read(buffer); err != nil {
-				break
-			}
-		}
+		p.hangUp()
 		p = s.admit(who)
 	}
 	for i, stop := range stops {
@@ -650,6 +643,7 @@ func TestPeersWaitingMailIsLimitedAndStopsNoOther(t *testing.T) {
 	mail := numbered(120, 480<<10)
 	for len(absent) < 5 {
 		if who := client.NewIdentity(); who.ID[0]%8 == 0 {
+			b.awaitMetrics(fmt.Sprintf(`wiltkey_bridge_messages_total{direction="in"} %d`, len(absent)*len(mail)))
 			from, to := a.resident(), b.admit(who)
 			to.leave()
 			for part := range slices.Chunk(mail, 20) {

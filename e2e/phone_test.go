@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -96,14 +97,25 @@ func (p phone) confirm() {
 	must(p.t, p.Confirm(patience))
 }
 
-// leave confirms its mail, shows that no more comes, and closes.
+// leave confirms its mail, shows that no more comes, and hangs up.
 func (p phone) leave() {
 	p.t.Helper()
 	p.confirm()
 	if m, err := p.Next(400 * time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
 		p.t.Fatalf("want silence, got %.200s (%v)", m.Raw, err)
 	}
-	p.Close()
+	p.hangUp()
+}
+
+// hangUp ends the connection and waits for the relay, which closes only once it has let the user go.
+func (p phone) hangUp() {
+	p.t.Helper()
+	defer p.Close()
+	conn := p.NetConn().(*net.TCPConn)
+	must(p.t, errors.Join(conn.CloseWrite(), conn.SetReadDeadline(time.Now().Add(patience))))
+	if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+		p.t.Fatal("the relay left the socket open")
+	}
 }
 
 // reset ends the connection as a lost network does.

@@ -123,7 +123,7 @@ func (c *Conn) Finish() {
 	c.Poke()
 }
 
-// Close closes the socket now, and calls the handler's Closed before it returns.
+// Close closes the socket now, once the handler's Closed has returned: a peer that sees the end can count on that.
 func (c *Conn) Close() {
 	if c.closed {
 		return
@@ -134,10 +134,10 @@ func (c *Conn) Close() {
 	c.Budget().Return(c.kept)
 	c.Budget().Return(c.unsent)
 	c.kept, c.unsent = nil, nil
-	c.loop.server.discard(int(c.fd))
 	if c.handler != nil {
 		c.call(c.handler.Closed)
 	}
+	c.loop.server.discard(int(c.fd))
 }
 
 func (c *Conn) call(task func()) {

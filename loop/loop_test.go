@@ -25,6 +25,7 @@ type echo struct {
 	conn    *Conn
 	pending []byte
 	read    *atomic.Int64
+	closed  func()
 }
 
 const (
@@ -66,9 +67,14 @@ func (e *echo) say(text string) {
 	e.conn.Poke()
 }
 
-func (e *echo) Alarm()  { e.say("ring") }
-func (e *echo) Leave()  { e.say("bye"); e.conn.Finish() }
-func (e *echo) Closed() {}
+func (e *echo) Alarm() { e.say("ring") }
+func (e *echo) Leave() { e.say("bye"); e.conn.Finish() }
+
+func (e *echo) Closed() {
+	if e.closed != nil {
+		e.closed()
+	}
+}
 
 type rig struct {
 	*Server
@@ -219,6 +225,20 @@ func TestAlarmFollowsTheClock(t *testing.T) {
 	r.expect(conn, "x")
 	r.clock.Advance(2 * Tick)
 	r.expect(conn, "ring")
+}
+
+func TestHandlerHearsOfTheEndBeforeThePeer(t *testing.T) {
+	r := start(t, 10)
+	conn := r.dial("a")
+	r.expect(conn, "a")
+	c, open := <-r.opened, make(chan int, 1)
+	c.Post(func() {
+		c.Handler().(*echo).closed = func() { open <- int(r.Stats().Sockets) }
+		c.Close()
+	})
+	if r.expectEnd(conn); <-open != 1 {
+		t.Fatal("the socket was closed first")
+	}
 }
 
 func TestHandOffAndBack(t *testing.T) {
