@@ -33,15 +33,13 @@ func TestUnansweredBatchIsNotRepeatedToAUserWhoMoves(t *testing.T) {
 				s.awaitLinks(2)
 			}
 			from, to := a.resident(), b.resident()
-			a.resident() // whose handover shows that the mail stream is open
 
-			before := cable.sent.Load()
-			if cable.deaf.Store(true); !c.arrives {
-				cable.stallAt.Store(before)
+			inDoubt := cable.lastWords()
+			if !c.arrives {
+				cable.stallAt.Store(cable.sent.Load() + int64(len(inDoubt))/2)
 			}
-			inDoubt := strings.Repeat("x", 4000)
 			from.tell(to.ID, inDoubt)
-			servicetest.Eventually(t, "the batch is sent", func() bool { return cable.sent.Load() > before+4000 })
+			servicetest.Eventually(t, "the batch is sent", cable.deaf.Load)
 			if c.arrives {
 				to.hear(from.ID, inDoubt)
 			}
@@ -79,7 +77,7 @@ func TestDeathInMidBatchRepeatsNothing(t *testing.T) {
 	from, to := a.resident(), b.resident()
 	from.tell(to.ID, "before")
 	to.hear(from.ID, "before")
-	a.resident()
+	a.awaitMetrics(`wiltkey_bridge_messages_total{direction="out"} 1`)
 	db, err := pgconn.Connect(t.Context(), postgres.URL)
 	must(t, err)
 	defer db.Close(t.Context())
@@ -88,9 +86,9 @@ func TestDeathInMidBatchRepeatsNothing(t *testing.T) {
 	must(t, db.Exec(t.Context(), `CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 		CREATE TRIGGER unfinished BEFORE UPDATE ON wiltkey.receipts FOR EACH ROW
 		WHEN (OLD.pending > NEW.pending) EXECUTE FUNCTION skip()`).Close())
-	cable.deaf.Store(true)
-	from.tell(to.ID, "delivered")
-	to.hear(from.ID, "delivered")
+	delivered := cable.lastWords()
+	from.tell(to.ID, delivered)
+	to.hear(from.ID, delivered)
 	to.leave()
 	b.newcomer().tell(client.NewIdentity().ID, "commits the confirmation")
 	cable.cut()
@@ -134,12 +132,11 @@ func TestBridgedClusterOutlivesRedis(t *testing.T) {
 		inside.quiet()
 	}
 	chat("before")
-	single.resident()
 
 	// Redis goes with a letter in it that has crossed, and whose answer is lost.
-	cable.stallAt.Store(cable.sent.Load())
-	inside.tell(outside.ID, "cannot be deleted")
-	outside.hear(inside.ID, "cannot be deleted")
+	undeletable := cable.lastWords()
+	inside.tell(outside.ID, undeletable)
+	outside.hear(inside.ID, undeletable)
 	back.redis.Stop()
 	cable.cut()
 	cable.mend()

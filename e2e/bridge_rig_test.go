@@ -120,6 +120,8 @@ type cable struct {
 	sent, stallAt atomic.Int64
 	// deaf drops the relay's answers.
 	deaf atomic.Bool
+	// fuses are the bytes left, towards the relay and from it, until the opposite direction fails.
+	fuses [2]atomic.Int64
 	// pause is the nanoseconds that each piece takes on its way to the relay.
 	pause atomic.Int64
 
@@ -165,9 +167,32 @@ func (c *cable) connect(near net.Conn) {
 	c.conns = append(c.conns, near, far)
 	go passOn(near, far, func(n int) bool {
 		time.Sleep(time.Duration(c.pause.Load()))
+		if burn(&c.fuses[0], n) {
+			c.deaf.Store(true)
+		}
 		return c.sent.Add(int64(n)) < c.stallAt.Load() || c.stallAt.Load() == 0
 	})
-	go passOn(far, near, func(int) bool { return !c.deaf.Load() })
+	go passOn(far, near, func(n int) bool {
+		if burn(&c.fuses[1], n) {
+			c.stallAt.Store(c.sent.Load())
+		}
+		return !c.deaf.Load()
+	})
+}
+
+// lastWords returns an envelope in whose middle the opposite direction fails, so that its answer is lost
+// and no earlier one. A link is never surely at rest: it follows its mail with an empty batch.
+func (c *cable) lastWords() string {
+	const size = 20 << 10
+	c.fuses[0].Store(size / 2)
+	c.fuses[1].Store(size / 2)
+	return strings.Repeat("x", size)
+}
+
+// burn tells whether these bytes have finished a fuse.
+func burn(fuse *atomic.Int64, n int) bool {
+	left := fuse.Add(-int64(n))
+	return left <= 0 && left > -int64(n)
 }
 
 func passOn(from, to net.Conn, passes func(n int) bool) {
@@ -203,6 +228,8 @@ func (c *cable) mend() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unplugged = false
+	c.fuses[0].Store(0)
+	c.fuses[1].Store(0)
 	c.stallAt.Store(0)
 	c.deaf.Store(false)
 }

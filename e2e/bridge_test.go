@@ -173,11 +173,10 @@ func TestLostAnswerRepeatsNothing(t *testing.T) {
 			from, to := a.resident(), b.resident()
 			from.tell(to.ID, "before")
 			to.hear(from.ID, "before")
-			a.resident() // whose handover shows that the last batch has been answered
 
-			cable.deaf.Store(true)
-			from.tell(to.ID, "unanswered")
-			to.hear(from.ID, "unanswered")
+			unanswered := cable.lastWords()
+			from.tell(to.ID, unanswered)
+			to.hear(from.ID, unanswered)
 			to.leave()
 			b.newcomer().tell(client.NewIdentity().ID, "commits the confirmation")
 			from.tell(to.ID, "waiting")
