@@ -92,7 +92,7 @@ func (db *DB) Backup(ctx context.Context, w io.Writer, scratchDir string) error 
 
 func (s Snapshot) fill(ctx context.Context, live string) error {
 	return withSQLiteFile(ctx, s.path(), func(c *sqliteConn) error {
-		if err := migrateSQLite(c); err != nil {
+		if err := takeSQLite(c); err != nil {
 			return err
 		}
 		return withSource(c, live, func(t tx) error {

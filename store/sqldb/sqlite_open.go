@@ -93,7 +93,7 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 	if _, err := writer.Config(sqlite3.DBCONFIG_NO_CKPT_ON_CLOSE, true); err != nil {
 		return err
 	}
-	if err := migrateSQLite(writer); err != nil {
+	if err := takeSQLite(writer); err != nil {
 		return err
 	}
 	if e.log, err = dropLogOnRollback(writer); err != nil {
@@ -105,12 +105,6 @@ func (e *sqliteEngine) open(ctx context.Context, path string, load func(tx) erro
 			return err
 		}
 	}
-	// SQLite puts no lock of its own on the log, and keeps the file while any connection is open.
-	lock := flock.New(name + "-wal")
-	if locked, err := lock.TryLock(); !locked {
-		return cmp.Or(err, errOpenElsewhere)
-	}
-	writer.lock = lock
 	if err := writer.transact("BEGIN IMMEDIATE", load); err != nil {
 		return err
 	}
@@ -154,7 +148,8 @@ func withSQLiteFile(ctx context.Context, path string, use func(*sqliteConn) erro
 	return nil
 }
 
-func migrateSQLite(c *sqliteConn) error {
+// takeSQLite makes c the one writer of its file, and migrates that.
+func takeSQLite(c *sqliteConn) error {
 	version, err := inspectSQLite(c)
 	if err != nil {
 		return err
@@ -167,8 +162,16 @@ func migrateSQLite(c *sqliteConn) error {
 	if version == 0 {
 		pragmas = fmt.Sprintf("PRAGMA page_size = %d; PRAGMA auto_vacuum = incremental;", pageSize) + pragmas
 	}
-	if err := c.Exec(pragmas); err != nil || version == latest {
+	if err := c.Exec(pragmas); err != nil {
 		return err
+	}
+	// SQLite puts no lock of its own on the log, and keeps the file while any connection is open.
+	lock := flock.New(c.Filename("main").WAL())
+	if locked, err := lock.TryLock(); !locked {
+		return cmp.Or(err, errOpenElsewhere)
+	}
+	if c.lock = lock; version == latest {
+		return nil
 	}
 	return c.Exec(fmt.Sprintf("BEGIN IMMEDIATE; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
 		script, applicationID, latest))

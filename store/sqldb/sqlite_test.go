@@ -72,6 +72,21 @@ func TestFileIsOpenOnceWhateverItsName(t *testing.T) {
 	}
 }
 
+func TestFileIsNotMigratedUnderAnotherRelay(t *testing.T) {
+	path := tempPath(t)
+	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
+	onWriter(t, db, "DROP TABLE unlabelled; PRAGMA user_version = 7")
+	_, err := OpenSQLite(t.Context(), path, Options{})
+	is(t, err, errOpenElsewhere)
+	must(t, withSQLiteFile(t.Context(), path, func(c *sqliteConn) error {
+		version, err := c.number("PRAGMA user_version")
+		if version != 7 {
+			t.Errorf("its format is %d", version)
+		}
+		return err
+	}))
+}
+
 func TestMailSurvivesInPrivateFilesOfAnyName(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "file:my relay?mode=ro#1%20.db")
 	db := opened(t)(OpenSQLite(t.Context(), path, Options{}))
