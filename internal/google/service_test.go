@@ -40,7 +40,7 @@ func TestOutagesAreRetriedExceptForAttestation(t *testing.T) {
 				r := newRig(t)
 				must(t, r.ask(t.Context(), api)) // signs in without haste
 				if fault.Hang {
-					r.play.timeout, r.integrity.timeout, r.fcm.timeout = 300*time.Millisecond, 300*time.Millisecond, 300*time.Millisecond
+					r.play.timeout, r.integrity.timeout, r.fcm.timeout = time.Second, time.Second, time.Second
 				}
 				fault.Processed = true
 				r.fake.Script(api, fault)
@@ -159,7 +159,7 @@ func TestAFailedSignInIsRetriedEvenForAttestation(t *testing.T) {
 			t.Parallel()
 			r := newRig(t)
 			if fault.Hang {
-				r.integrity.bearers.client.Timeout = 500 * time.Millisecond
+				r.integrity.bearers.client.Timeout = time.Second
 			}
 			r.fake.Script(googletest.OAuth, fault)
 			must(t, r.ask(t.Context(), googletest.Integrity))

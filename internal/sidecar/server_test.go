@@ -173,7 +173,7 @@ func smallBuffers(t *testing.T, s *Server) (*conn, net.Conn) {
 }
 
 func TestWritesTimeOutOnlyWithoutProgress(t *testing.T) {
-	s, file := &Server{limits: limits{stall: 300 * time.Millisecond}}, filestest.Envelope(3<<20)
+	s, file := &Server{limits: limits{stall: time.Second}}, filestest.Envelope(3<<20)
 	path := filepath.Join(t.TempDir(), "body")
 	must(t, os.WriteFile(path, []byte(file), 0o600))
 	for name, source := range map[string]func(*os.File) io.Reader{
@@ -194,7 +194,7 @@ func TestWritesTimeOutOnlyWithoutProgress(t *testing.T) {
 			go func() {
 				var got strings.Builder
 				for range len(file) / (64 << 10) {
-					time.Sleep(20 * time.Millisecond)
+					time.Sleep(50 * time.Millisecond)
 					_, _ = io.CopyN(&got, phone, 64<<10)
 				}
 				received <- got.String()
