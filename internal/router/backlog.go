@@ -80,10 +80,6 @@ func (s *Socket) receive(page store.Page, standing *store.Standing, now int64) (
 		if it.state == stored {
 			u.lastFetched = max(u.lastFetched, it.seq)
 		}
-		if it.state == offer {
-			i, _ := slices.BinarySearch(s.offered, it.seq)
-			s.offered = slices.Insert(s.offered, i, it.seq)
-		}
 		s.pushLocked(it)
 	}
 	s.inline = page.HasInline && !u.behind

@@ -2,6 +2,7 @@ package router
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"wiltkey-relay/frame"
@@ -101,6 +102,10 @@ func (s *Socket) writeLocked(out []byte, now Moment, news *News) []byte {
 			it.state = live
 			counts.deliveredLive(wall - it.post.accepted)
 			taken.add(it.post.from)
+		case offer: // noted only now, since what is not written may yet be cut from the window
+			at, _ := slices.BinarySearch(s.offered, it.seq)
+			s.offered = slices.Insert(s.offered, at, it.seq)
+			fallthrough
 		default:
 			w.takePost(it).Release()
 			counts.queued++

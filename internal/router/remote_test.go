@@ -2,11 +2,14 @@ package router
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/google/uuid"
 
 	"wiltkey-relay/loop"
 	"wiltkey-relay/proto"
@@ -100,6 +103,27 @@ func TestALetterThatIsForwardedAndStoredArrivesOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+// On a node, mail that goes to the store first empties the window, also of a page that is not yet written.
+func TestAnOfferThatIsCutFromTheWindowComesAgain(t *testing.T) {
+	r, _ := startNode(t)
+	p, from := r.online(newID()), newSender()
+	for _, meta := range []string{"one", "two"} {
+		body := uuid.New()
+		err := r.db.Reserve(t.Context(), store.Reservation{
+			Body: body, Payer: from.Payer, Size: proto.MinFile, Allowance: 1 << 30, Until: r.clock.Now().Unix() + 3600,
+		})
+		file := NewFile(from, []byte("file"), store.Offer, body, proto.MinFile, proto.Text(meta), r.clock.Now())
+		if err := errors.Join(err, r.Send(file, p.user.id)); err != nil {
+			t.Fatal(err)
+		}
+		r.quiesce()
+	}
+	r.same(p.drain(), "one", "two")
+	r.tell(from, p.user.id, "three")
+	r.Nudged(p.user.id)
+	r.same(p.drain(), "three")
 }
 
 func TestADepartureDuringAnOutageIsAnnouncedAfterIt(t *testing.T) {

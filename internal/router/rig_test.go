@@ -204,14 +204,14 @@ func (p *phone) read() []string {
 	before := len(p.heard)
 	for in := bytes.NewReader(out); ; {
 		f, err := ws.ReadFrame(in)
-		var m struct{ Envelope, Status string }
+		var m struct{ Envelope, Status, Meta string }
 		switch {
 		case errors.Is(err, io.EOF):
 			return p.heard[before:]
 		case err == nil && f.Header.OpCode == ws.OpPing:
 			p.ping, p.covered = f.Payload, len(p.heard)
 		case err == nil && json.Unmarshal(f.Payload, &m) == nil:
-			p.heard = append(p.heard, m.Envelope+m.Status)
+			p.heard = append(p.heard, m.Envelope+m.Status+m.Meta)
 		default:
 			p.rig.t.Fatalf("bad frame %.80q: %v", f.Payload, err)
 		}

@@ -20,7 +20,7 @@ type Socket struct {
 	// Guarded by the user's shard.
 	older   *Socket
 	window  *window     // nil while there is no unconfirmed mail
-	offered []store.Seq // ascending: the file offers that this socket has had
+	offered []store.Seq // ascending: the file offers that were written to this socket
 	pings
 	// fetching tells that a page is on its way. Until then the window holds new mail back.
 	fetching bool
